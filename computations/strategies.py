@@ -1,0 +1,214 @@
+"""Delta strategies: how a derivative passes through each kind of producer.
+
+A strategy states the linear map from each operand's delta to the result's. Forward mode pushes
+terms through it and reverse mode pulls them through its transpose, so no rule is written twice.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol
+
+from derivant.computations import build, layout, merging, terms
+from derivant.computations.nodes import (
+    Call,
+    Custom,
+    Gather,
+    Map,
+    Node,
+    Reduction,
+    Scatter,
+    Sum,
+    Tag,
+    TangentRule,
+)
+from derivant.computations.terms import Term, Terms
+from derivant.expressions import functions as fn
+from derivant.expressions.formula import Formula, Masked
+from derivant.expressions.index import (
+    IndexMap,
+    Shape,
+    axes_read,
+    identity,
+    in_order,
+    ravel,
+    renumbering,
+    substitute,
+)
+
+
+class Linear(Protocol):
+    """A linear map on the leading dimensions of terms. `tail` is the shape of the others."""
+
+    def push(self, delta: Terms, tail: Shape) -> Terms: ...
+    def pull(self, delta: Terms, tail: Shape) -> Terms: ...
+
+
+class Scaling(NamedTuple):
+    factor: Node
+    condition: Node | None = None
+
+    def push(self, delta: Terms, tail: Shape) -> Terms:
+        return terms.scale(delta, self.factor, self.condition)
+
+    pull = push
+
+
+class Casting(NamedTuple):
+    source: Any
+    target: Any
+
+    def push(self, delta: Terms, tail: Shape) -> Terms:
+        return [term._replace(value=build.cast(term.value, self.target)) for term in delta]
+
+    def pull(self, delta: Terms, tail: Shape) -> Terms:
+        return Casting(self.target, self.source).push(delta, tail)
+
+
+class Reading(NamedTuple):
+    """A gather from `source` into `shape`."""
+
+    index: IndexMap
+    shape: Shape
+    source: Shape
+
+    def push(self, delta: Terms, tail: Shape) -> Terms:
+        return merging.gather(delta, self.index, self.shape, self.source, tail)
+
+    def pull(self, delta: Terms, tail: Shape) -> Terms:
+        return terms.scatter(delta, self.index, self.shape)
+
+
+class Transposed:
+    def __init__(self, linear: Linear) -> None:
+        self.push, self.pull = linear.pull, linear.push
+
+
+class AlongRows(NamedTuple):
+    """A library routine on its last operand: dense along the rows, and structured elsewhere."""
+
+    node: Call
+
+    def push(self, delta: Terms, tail: Shape) -> Terms:
+        def call(*operands: Node) -> Node:
+            return Call(operands, self.node.routine, operands[-1].shape, self.node.dtype)
+
+        return [self._apply(call, term) for term in delta]
+
+    def pull(self, delta: Terms, tail: Shape) -> Terms:
+        assert self.node.routine.transposed is not None
+        return [self._apply(self.node.routine.transposed, term) for term in delta]
+
+    def _apply(self, call: Callable[..., Node], term: Term) -> Term:
+        rank, rows = self.node.ndim - 2, self.node.shape[-2]
+        batch, rest = term.index[:rank], term.index[rank + 1 :]
+        outer = in_order(axes_read(batch))
+        inner = in_order(axes_read(rest).difference(outer))
+        before, after = (tuple(axis.extent for axis in axes) for axes in (outer, inner))
+        column = ravel([axis.index for axis in inner], after)
+        places = (*[axis.index for axis in outer], term.index[rank], column)
+        dense = build.scatter(term.masked_value, places, (*before, rows, math.prod(after)))
+        batch = substitute(batch, renumbering(outer))
+        others = [
+            build.gather(x, batch + identity(x.shape[rank:], len(outer)), before + x.shape[rank:])
+            for x in self.node.operands[:-1]
+        ]
+        value = layout.reshape(call(*others, dense), (*before, rows, *after))
+        rest = substitute(rest, renumbering(outer) | renumbering(inner, len(outer) + 1))
+        return terms.moved(Term(value, ()), batch + identity((rows,), len(outer)) + rest)
+
+
+class ByFormula:
+    """The linear map that a tangent rule states in the graph's own language."""
+
+    def __init__(self, rule: TangentRule, node: Node, inputs: Sequence[Node], which: int) -> None:
+        tangents = [build.zeros(x.shape, x.dtype) for x in inputs]
+        self.source = tangents[which] = build.placeholder(inputs[which].shape, inputs[which].dtype)
+        self.result = rule(node, inputs, tangents)
+
+    def push(self, delta: Terms, tail: Shape) -> Terms:
+        from derivant.computations.delta import forward
+
+        return forward({self.source: delta}, [self.result], tail)[0]
+
+    def pull(self, delta: Terms, tail: Shape) -> Terms:
+        from derivant.computations.delta import backward
+
+        return backward([(self.result, delta)], [self.source], tail)[0]
+
+
+# A strategy gives the maps from the delta of operand k to that of the node, in order, or None
+# where that operand has no effect. A producer with no strategy is constant.
+Strategy = Callable[[Any, int], Sequence[Linear] | None]
+
+
+def additive(node: Node, k: int) -> Sequence[Linear] | None:
+    """The producer is linear, so the delta passes through it."""
+    match node:
+        case Gather():
+            return [Reading(node.index, node.shape, node.source.shape)]
+        case Scatter():
+            return [Transposed(Reading(node.index, node.source.shape, node.shape))]
+        case Reduction():
+            shape = node.source.shape
+            kept = tuple(
+                i for position, i in enumerate(identity(shape)) if position not in node.axes
+            )
+            return [Transposed(Reading(kept, shape, node.shape))]
+    return []
+
+
+def chain(node: Map, k: int) -> Sequence[Linear] | None:
+    """Elementwise: scale by the partial. For a product, that is the other factor."""
+    operand = node.operands[k]
+    if node.function is fn.cast:
+        return [Casting(operand.dtype, node.dtype)]
+    if node.function.partials is None:
+        return None
+    result = Formula(node)
+    partial = node.function.partials(result, *map(Formula, node.operands))[k]
+    if partial is None:
+        return None
+    condition = None
+    if isinstance(partial, Masked):
+        condition, partial = partial.condition.expression, partial.partial
+    scaling = Scaling(result.lift(partial).expression, condition)
+    return [scaling] if operand.shape == node.shape else [Reading((), node.shape, ()), scaling]
+
+
+def selecting(node: Reduction, k: int) -> Sequence[Linear] | None:
+    """A maximum or minimum is the mean of the entries that reach it."""
+    summing = additive(node, k) or []
+    if node.combine is fn.add:
+        return summing
+    kept = [position for position in range(node.source.ndim) if position not in node.axes]
+    x, best = Formula(node.source), Formula(build.spread(node, kept, node.source.shape))
+    wins = ~(x < best if node.combine is fn.maximum else x > best)
+    share = 1 / Formula(build.total(wins.astype(node.dtype).expression, node.axes))
+    return [
+        Scaling(node.literal(1, node.dtype), wins.expression),
+        *summing,
+        Scaling(share.expression),
+    ]
+
+
+def library(node: Call, k: int) -> Sequence[Linear] | None:
+    """A routine is linear in its last operand, or states its tangent as a formula."""
+    if node.routine.transposed and k == len(node.operands) - 1:
+        return [AlongRows(node)]
+    return node.routine.tangent and [ByFormula(node.routine.tangent, node, node.operands, k)]
+
+
+def custom(node: Custom, k: int) -> Sequence[Linear] | None:
+    return [ByFormula(node.rule, node, node.operands[1:], k - 1)] if k else None
+
+
+STRATEGIES: dict[type, Strategy] = {
+    Gather: additive,
+    Scatter: additive,
+    Sum: additive,
+    Tag: additive,
+    Map: chain,
+    Reduction: selecting,
+    Call: library,
+    Custom: custom,
+}
