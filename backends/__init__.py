@@ -1,0 +1,10 @@
+"""Running a graph: as OpenCL kernels, as native code, or in NumPy.
+
+`compile_graph` takes a graph and hands on a `Program`, which takes arrays and returns arrays.
+`printer` spells a schedule in one of the `dialects`; `memory` owns the buffers.
+"""
+
+from derivant.backends.compiler import compile_graph, devices
+from derivant.backends.program import Program
+
+__all__ = ["Program", "compile_graph", "devices"]

@@ -151,6 +151,23 @@ class Evaluator:
             if not isinstance(node, Gather):
                 admit(node.size, node.dtype.itemsize, "An intermediate array", node)
 
+    @property
+    def peak_bytes(self) -> int:
+        """The most that its intermediates take at one time."""
+        uses, held, peak = dict(self.uses), 0, 0
+
+        def owned(node: Node) -> int:
+            is_free = not node.operands or isinstance(node, Gather)
+            return 0 if is_free else node.size * node.dtype.itemsize
+
+        for node, inputs in self.steps:
+            held += owned(node)
+            peak = max(peak, held)
+            for operand in inputs:
+                uses[operand] -= 1
+                held -= 0 if uses[operand] else owned(operand)
+        return peak
+
     def values(self, given: Mapping[Any, np.ndarray]) -> Iterator[tuple[Node, Any]]:
         """Each node with its value, operands first."""
         values, uses = dict(given), dict(self.uses)

@@ -31,7 +31,7 @@ _TERMS_PER_ROW = 48
 _MAX_KNOWN_MASK = 2**28
 
 
-def _presence(parts: Terms, shape: Shape) -> Node | None:
+def presence(parts: Terms, shape: Shape) -> Node | None:
     """Where at least one of the terms is present; None if that is everywhere."""
     masks = [Term(t.mask or build.full(t.domain, True, BOOL), t.index) for t in parts]
     mask = terms.assemble(masks, shape, BOOL)
@@ -48,7 +48,7 @@ def _overlaid(parts: Terms, domain: Shape, index: IndexMap) -> Term:
     if all(t.mask is mask and t.domain == domain and t.index == identity(domain) for t in parts):
         value = build.add_all([term.value for term in parts])
     else:
-        value, mask = terms.assemble(parts, domain, parts[0].value.dtype), _presence(parts, domain)
+        value, mask = terms.assemble(parts, domain, parts[0].value.dtype), presence(parts, domain)
     return moved(Term(value, (), mask), index)
 
 
@@ -119,14 +119,18 @@ def positions(term: Term, shape: Shape) -> np.ndarray:
     return tables.evaluate_flat(ravel(term.index, shape), axes_of(term.domain))
 
 
+def distinct_positions(keys: list[np.ndarray]) -> tuple[np.ndarray, list[np.ndarray]]:
+    """The sorted positions that occur in `keys`, and each key's place among them."""
+    distinct, slots = np.unique(np.concatenate([np.empty(0, int), *keys]), return_inverse=True)
+    return distinct, np.split(slots, np.cumsum([len(own) for own in keys], dtype=int)[:-1])
+
+
 def _as_table(parts: Terms, shape: Shape) -> Terms:
     """Static terms as one term that lists each position once."""
     admit(entries(parts), PLANNING_BYTES, "A sparse intermediate")
-    keys = np.concatenate([positions(term, shape) for term in parts])
-    distinct, slots = np.unique(keys, return_inverse=True)
-    if len(distinct) == len(keys) and len(parts) == 1:
+    distinct, pieces = distinct_positions([positions(term, shape) for term in parts])
+    if len(distinct) == entries(parts) and len(parts) == 1:
         return parts
-    pieces = np.split(slots, np.cumsum([term.value.size for term in parts])[:-1])
     placed = [
         term._replace(index=(tables.tabulate(piece.reshape(term.domain), axes_of(term.domain)),))
         for term, piece in zip(parts, pieces)

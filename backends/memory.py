@@ -1,0 +1,87 @@
+"""Memory providers, which own every array that a compiled call returns or works in."""
+
+import math
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Protocol
+
+import numpy as np
+
+from derivant.expressions.index import Shape
+
+ALIGNMENT = 64
+# The allocator reuses smaller blocks by itself; larger ones it maps afresh, page by page.
+_MIN_POOLED_BYTES = 2**16
+_MAX_POOL_BYTES = 2**30
+
+
+class Provider(Protocol):
+    def empty(self, shape: Shape, dtype: np.dtype) -> np.ndarray:
+        """An uninitialised C-contiguous array that nothing else refers to."""
+
+
+class Pool:
+    """Host memory, which CPU devices share without a copy.
+
+    A block is handed out again only when no array refers to it any more.
+    """
+
+    def __init__(self, limit: int = _MAX_POOL_BYTES) -> None:
+        self.limit, self.held = limit, 0
+        # By size, least recently used first.
+        self._blocks: dict[int, list[tuple[np.ndarray, int]]] = {}
+        self._lock = threading.Lock()
+
+    def empty(self, shape: Shape, dtype: np.dtype) -> np.ndarray:
+        size = math.prod(shape) * dtype.itemsize
+        if size < _MIN_POOLED_BYTES:
+            return np.empty(shape, dtype)
+        with self._lock:
+            blocks = self._blocks[size] = self._blocks.pop(size, [])
+            for entry in blocks:
+                if sys.getrefcount(entry[0]) == _UNSHARED:
+                    return np.ndarray(shape, dtype, *entry)
+            block = np.empty(size + ALIGNMENT, np.uint8)
+            entry = block, -block.ctypes.data % ALIGNMENT
+            # Results that the caller keeps are forgotten, oldest first.
+            if len(blocks) >= 8:
+                self._forget(size)
+            self._blocks.setdefault(size, []).append(entry)
+            self.held += size
+            while self.held > self.limit:
+                self._forget(next(iter(self._blocks)))
+            return np.ndarray(shape, dtype, *entry)
+
+    def _forget(self, size: int) -> None:
+        del self._blocks[size][0]
+        self.held -= size
+        if not self._blocks[size]:
+            del self._blocks[size]
+
+
+def _count_when_unshared() -> int:
+    entry = (np.empty(0), 0)
+    return sys.getrefcount(entry[0])
+
+
+_UNSHARED = _count_when_unshared()
+
+POOL = Pool()
+results: ContextVar[Provider] = ContextVar("results", default=POOL)
+# One item for each open `providing` block, in any thread: calls take no short cut meanwhile.
+providers: list[Provider] = []
+
+
+@contextmanager
+def providing(provider: Provider) -> Iterator[None]:
+    """Make `provider` the source of all results in the block."""
+    token = results.set(provider)
+    providers.append(provider)
+    try:
+        yield
+    finally:
+        providers.remove(provider)
+        results.reset(token)

@@ -1,0 +1,149 @@
+"""A compiled graph: arrays in, arrays and sparse matrices out."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from derivant.backends import memory
+from derivant.backends.runtime import Executable, Runtime
+from derivant.computations.nodes import Node, Variable
+from derivant.expressions import timing
+from derivant.expressions.errors import DerivantError
+from derivant.expressions.index import Shape
+from derivant.optimize import optimize
+
+
+class Signature(NamedTuple):
+    """What an executable writes.
+
+    `arrays` has one entry for a dense result and three for a sparse one: values, indices and row
+    pointers. If there are `checks`, a last array flags those of the index checks that failed.
+    """
+
+    arrays: list[tuple[Shape, np.dtype]]
+    matrices: list[Shape | None]
+    checks: list[str]
+
+
+class Program:
+    def __init__(
+        self,
+        inputs: Sequence[Variable],
+        graph: Sequence[Node],
+        signature: Signature,
+        runtime: Runtime,
+        executable: Executable,
+        reason: str,
+        optimized: Sequence[Node] | None = None,
+    ) -> None:
+        self.inputs, self.graph, self.signature = list(inputs), list(graph), signature
+        self.backend, self.device, self.reason = runtime.name, runtime.device, reason
+        self.executable, self.source = executable, executable.source
+        self.kernels, self.workspace_bytes = executable.kernels, executable.workspace_bytes
+        self._is_plain = not signature.checks and not any(signature.matrices)
+        self.direct = executable.direct if self._is_plain else None
+        self._templates = [shape and _empty_matrix(shape) for shape in signature.matrices]
+        if optimized is not None:
+            self.optimized = list(optimized)
+
+    @cached_property
+    def optimized(self) -> list[Node]:
+        return optimize(self.graph)
+
+    def __call__(self, arrays: Sequence[np.ndarray], out: Sequence[Any] | None = None) -> list:
+        if timing.collectors:
+            with timing.span("call", "call", id(self)):
+                return self._call(arrays, out)
+        return self._call(arrays, out)
+
+    def _call(self, arrays: Sequence[np.ndarray], out: Sequence[Any] | None) -> list:
+        if out is not None:
+            return self._call_into(arrays, out)
+        empty = memory.results.get().empty
+        outputs = [empty(shape, dtype) for shape, dtype in self.signature.arrays]
+        self.executable.run(arrays, outputs)
+        return outputs if self._is_plain else self._results(outputs)
+
+    def _results(self, outputs: list[np.ndarray]) -> list:
+        if self.signature.checks and outputs[-1].any():
+            raise IndexError(self.signature.checks[outputs[-1].argmax()])
+        rest = iter(outputs)
+        return [next(rest) if like is None else _matrix(like, rest) for like in self._templates]
+
+    def _call_into(self, arrays: Sequence[np.ndarray], out: Sequence[Any]) -> list:
+        targets: list[Any] = []
+        for shape, given in zip(self.signature.matrices, out):
+            if shape and given is not None:
+                if getattr(given, "format", None) != "csr" or given.shape != shape:
+                    raise _unfit(f"a CSR matrix of shape {shape}, such as an earlier result")
+                targets += [given.data, given.indices, given.indptr]
+            else:
+                targets += [None] * 3 if shape else [given]
+        targets += [None] * bool(self.signature.checks)
+        outputs, taken = [], list(arrays)
+        for target, (shape, dtype) in zip(targets, self.signature.arrays):
+            if target is not None and not _fits(target, shape, dtype):
+                raise _unfit(f"a writeable array of shape {shape} and dtype {dtype}")
+            # A failed index check must leave the caller's buffer as it was.
+            if target is not None and not self.signature.checks and _is_safe(target, taken):
+                taken.append(target)
+                outputs.append(target)
+            else:
+                provider = memory.results.get() if target is None else memory.POOL
+                outputs.append(provider.empty(shape, dtype))
+        self.executable.run(arrays, outputs)
+        results = self._results(outputs)
+        for target, output in zip(targets, outputs):
+            if target is not None and target is not output:
+                target[...] = output
+        return [result if given is None else given for result, given in zip(results, out)]
+
+    def explain(self) -> str:
+        """The back end and why, and each kernel with its cost and the user's lines in it."""
+        lines = [
+            f"Back end: {self.backend} on {self.device} ({self.reason}).",
+            f"Workspace: {self.workspace_bytes:,} bytes.",
+        ]
+        for kernel in self.kernels:
+            lines += [
+                "",
+                f"{kernel.name}({', '.join(kernel.arguments)}): "
+                f"{kernel.operations:,} operations, {kernel.bytes:,} bytes",
+                *[f"  {line}" for line in kernel.lines],
+                kernel.source,
+            ]
+        return "\n".join(lines)
+
+
+def _fits(target: Any, shape: Shape, dtype: np.dtype) -> bool:
+    is_array = isinstance(target, np.ndarray) and target.flags.writeable
+    return is_array and target.shape == shape and target.dtype == dtype
+
+
+def _is_safe(target: np.ndarray, others: Sequence[np.ndarray]) -> bool:
+    return target.flags.carray and not any(np.may_share_memory(target, x) for x in others)
+
+
+def _unfit(expected: str) -> DerivantError:
+    return DerivantError("out= does not fit the result.", f"Pass {expected}.")
+
+
+def _empty_matrix(shape: Shape) -> Any:
+    from scipy.sparse import csr_array
+
+    matrix = csr_array(shape)
+    matrix.has_canonical_format = True
+    matrix.indptr = None
+    return matrix
+
+
+def _matrix(like: Any, arrays: Any) -> Any:
+    """A CSR matrix made without SciPy's checks, which cost more than a small kernel."""
+    matrix = object.__new__(type(like))
+    matrix.__dict__.update(like.__dict__)
+    matrix.data, matrix.indices, matrix.indptr = next(arrays), next(arrays), next(arrays)
+    return matrix

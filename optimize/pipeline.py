@@ -1,0 +1,55 @@
+"""The order in which the passes run."""
+
+import weakref
+from collections.abc import Collection, Sequence
+
+from derivant.computations import build
+from derivant.computations.nodes import Custom, Node, Scan, Tag, walk
+from derivant.expressions import functions as fn
+from derivant.optimize.contraction import order_contractions
+from derivant.optimize.rewrites import fixed_point
+from derivant.optimize.rewrites.constants import CONSTANTS
+from derivant.optimize.rewrites.stability import STABILITY
+from derivant.optimize.rewrites.structure import STRUCTURE
+
+# Both sides are weak: a result is remembered for as long as some program holds it.
+_optimized: weakref.WeakValueDictionary[tuple, Node] = weakref.WeakValueDictionary()
+
+
+def simplify(nodes: Sequence[Node]) -> list[Node]:
+    """Equal nodes, with equal derivatives, in which no structure is left hidden."""
+    return fixed_point(nodes, [STRUCTURE, CONSTANTS])
+
+
+def stabilise(nodes: Sequence[Node], keep: Collection[Node] = ()) -> list[Node]:
+    """Equal nodes whose derivatives neither overflow nor divide 0 by 0 needlessly.
+
+    The nodes in `keep`, which are the points to differentiate at, stay as they are.
+    """
+    return fixed_point(nodes, [STABILITY, STRUCTURE, CONSTANTS], keep)
+
+
+def values_only(nodes: Sequence[Node]) -> list[Node]:
+    """Equal nodes without the marks that only differentiation reads."""
+
+    def unmarked(node: Node) -> Node:
+        is_mark = isinstance(node, Tag | Custom) or node.function is fn.stop_gradient
+        return node.operands[0] if is_mark else node
+
+    return build.rewrite(nodes, unmarked)
+
+
+def optimize(nodes: Sequence[Node]) -> list[Node]:
+    """The graph to run."""
+    key = tuple(map(weakref.ref, nodes))
+    known = [_optimized.get((key, k)) for k in range(len(nodes))]
+    if all(known):
+        return [node for node in known if node]
+    nodes = values_only(nodes)
+    if any(isinstance(node, Scan) for node in walk(nodes)):
+        from derivant.optimize.loops import optimize_loops
+
+        nodes = optimize_loops(simplify(nodes), optimize)
+    nodes = order_contractions(simplify(nodes))
+    _optimized.update({(key, k): node for k, node in enumerate(nodes)})
+    return nodes
