@@ -1,0 +1,1 @@
+"""What stands behind `Tensor`: NumPy's indexing, views and assignment, on immutable nodes."""

@@ -1,0 +1,19 @@
+"""NumPy and SciPy on tensors.
+
+Each function is a short composition of the graph's producers, with no derivative rule of its own.
+`IMPLEMENTATIONS` maps the real function to it; importing a module here enters its functions.
+"""
+
+from derivant.arrays.table import IMPLEMENTATIONS
+from derivant.numpy_api import (  # noqa: F401
+    creation,
+    elementwise,
+    joining,
+    products,
+    reductions,
+    shapes,
+)
+from derivant.numpy_api.registry import call_function
+from derivant.numpy_api.ufuncs import call_ufunc, operate
+
+__all__ = ["IMPLEMENTATIONS", "call_function", "call_ufunc", "operate"]

@@ -1,0 +1,203 @@
+"""Joining arrays, splitting them and padding them."""
+
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from derivant.arrays.regions import Region
+from derivant.expressions.index import identity
+from derivant.numpy_api.registry import Operand, Tensors, implements, unsupported
+from derivant.numpy_api.shapes import along, atleast_1d, atleast_2d, atleast_3d, one_axis
+from derivant.tensor import Tensor, as_tensor, stacked, tiled
+
+
+def _some(arrays: Tensors, dtype: Any) -> Tensors:
+    if not arrays:
+        raise ValueError("need at least one array")
+    return arrays if dtype is None else [a.astype(dtype) for a in arrays]
+
+
+@implements("concatenate")
+def concatenate(
+    arrays: Tensors, axis: int | None = 0, out: Operand = None, *, dtype: Any = None
+) -> Tensor:
+    arrays = _some([a.ravel() for a in arrays] if axis is None else arrays, dtype)
+    first = arrays[0].shape
+    axis, length, tiles = normalize_axis_index(axis or 0, len(first)), 0, []
+    before, after = first[:axis], first[axis + 1 :]
+    for a in arrays:
+        if a.ndim != len(first) or (a.shape[:axis], a.shape[axis + 1 :]) != (before, after):
+            raise ValueError(f"the shapes {first} and {a.shape} do not join along axis {axis}")
+        places = list(identity(a.shape))
+        places[axis] += length
+        tiles.append((Region(tuple(places), a.shape), a))
+        length += a.shape[axis]
+    result = tiled((*before, length, *after), tiles)
+    result.sparse = all(a.sparse for a in arrays)
+    return result
+
+
+@implements("stack")
+def stack(arrays: Tensors, axis: int = 0, out: Operand = None, *, dtype: Any = None) -> Tensor:
+    arrays = _some(arrays, dtype)
+    return stacked(arrays, normalize_axis_index(axis, arrays[0].ndim + 1))
+
+
+@implements("hstack")
+def hstack(tup: Tensors, *, dtype: Any = None) -> Tensor:
+    arrays = [atleast_1d(a) for a in _some(tup, dtype)]
+    return concatenate(arrays, min(arrays[0].ndim - 1, 1))
+
+
+@implements("vstack")
+def vstack(tup: Tensors, *, dtype: Any = None) -> Tensor:
+    return concatenate([atleast_2d(a) for a in tup], dtype=dtype)
+
+
+@implements("dstack")
+def dstack(tup: Tensors) -> Tensor:
+    return concatenate([atleast_3d(a) for a in tup], 2)
+
+
+@implements("column_stack")
+def column_stack(tup: Tensors) -> Tensor:
+    return concatenate([atleast_2d(a).T if a.ndim < 2 else a for a in tup], 1)
+
+
+@implements("block")
+def block(arrays: Operand) -> Tensor:
+    def depth(part: Any) -> int:
+        return 1 + depth(part[0]) if isinstance(part, list) else 0
+
+    def rank(part: Any) -> int:
+        return max(map(rank, part)) if isinstance(part, list) else as_tensor(part).ndim
+
+    def joined(part: Any, levels: int) -> Tensor:
+        if depth(part) != levels:
+            raise ValueError("the lists are nested to different depths")
+        if levels:
+            return concatenate([joined(item, levels - 1) for item in part], -levels)
+        tensor = as_tensor(part)
+        return tensor[(None,) * (ndim - tensor.ndim)] if tensor.ndim < ndim else tensor.copy()
+
+    ndim = max(depth(arrays), rank(arrays))
+    return joined(arrays, depth(arrays))
+
+
+@implements("append")
+def append(arr: Tensor, values: Tensor, axis: int | None = None) -> Tensor:
+    return concatenate([arr, values], axis)
+
+
+@implements("insert")
+def insert(arr: Tensor, obj: Any, values: Tensor, axis: int | None = None) -> Tensor:
+    arr, axis = one_axis(arr, axis)
+    values = values[(None,) * (arr.ndim - values.ndim)]
+    values = values if np.ndim(obj) or isinstance(obj, slice) else np.moveaxis(values, 0, axis)
+    positions = np.arange(arr.shape[axis])[obj] if isinstance(obj, slice) else np.asarray(obj)
+    count = values.shape[axis] if positions.size == 1 else positions.size
+    added = np.zeros_like(arr, shape=(*arr.shape[:axis], count, *arr.shape[axis + 1 :]))
+    added[...] = values
+    order = np.insert(np.arange(arr.shape[axis]), obj, arr.shape[axis] + np.arange(count))
+    return concatenate([arr, added], axis)[along(axis, order)]
+
+
+@implements("delete")
+def delete(arr: Tensor, obj: Any, axis: int | None = None) -> Tensor:
+    arr, axis = one_axis(arr, axis)
+    return arr[along(axis, np.delete(np.arange(arr.shape[axis]), obj))]
+
+
+@implements("array_split")
+def array_split(ary: Tensor, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
+    axis = normalize_axis_index(axis, ary.ndim)
+    if np.ndim(indices_or_sections):
+        cuts = [0, *indices_or_sections, None]
+    elif (count := int(indices_or_sections)) > 0:
+        each, longer = divmod(ary.shape[axis], count)
+        cuts = [k * each + min(k, longer) for k in range(count + 1)]
+    else:
+        raise ValueError("the number of sections must be positive")
+    return [ary[along(axis, slice(start, stop))] for start, stop in pairwise(cuts)]
+
+
+@implements("split")
+def split(ary: Tensor, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
+    parts = array_split(ary, indices_or_sections, axis)
+    if not np.ndim(indices_or_sections) and parts[0].shape != parts[-1].shape:
+        raise ValueError(f"a length of {ary.shape[axis]} does not split into {len(parts)}")
+    return parts
+
+
+@implements("hsplit")
+def hsplit(ary: Tensor, indices_or_sections: Any) -> list[Tensor]:
+    return split(ary, indices_or_sections, min(ary.ndim - 1, 1))
+
+
+@implements("vsplit")
+def vsplit(ary: Tensor, indices_or_sections: Any) -> list[Tensor]:
+    return split(ary, indices_or_sections, 0)
+
+
+@implements("dsplit")
+def dsplit(ary: Tensor, indices_or_sections: Any) -> list[Tensor]:
+    return split(ary, indices_or_sections, 2)
+
+
+@implements("unstack")
+def unstack(x: Tensor, *, axis: int = 0) -> tuple[Tensor, ...]:
+    return tuple(np.moveaxis(x, axis, 0))
+
+
+_PAD_STATISTICS = {"maximum": np.max, "minimum": np.min, "mean": np.mean, "median": np.median}
+
+
+def _margins(a: Tensor, widths: Any, mode: str, ends: Tensor, reflect_type: str) -> list[Tensor]:
+    """What goes before and after the first axis."""
+    n, (before, after) = len(a), widths
+    shapes = [(width, *a.shape[1:]) for width in widths]
+    if mode in ("constant", "empty"):
+        return [np.full_like(a, end, shape=shape) for end, shape in zip(ends, shapes)]
+    if not n:
+        raise ValueError(f"an empty axis cannot be padded in mode {mode!r}")
+    if mode in _PAD_STATISTICS:
+        statistic = _PAD_STATISTICS[mode](a, axis=0)
+        statistic = statistic if a.dtype.kind == "f" else np.rint(statistic)
+        return [np.full_like(a, statistic, shape=shape) for shape in shapes]
+    if mode == "linear_ramp":
+        low, high = (
+            np.linspace(end, edge, width, endpoint=False, dtype=a.dtype)
+            for end, edge, width in zip(ends, (a[0], a[-1]), widths)
+        )
+        return [low, high[::-1]]
+    is_odd = reflect_type == "odd"
+    if mode not in ("edge", "wrap", "reflect", "symmetric") or (is_odd and max(widths) >= n):
+        raise unsupported(f"np.pad in mode {mode!r} with these widths")
+    order = np.pad(np.arange(n), widths, mode)  # type: ignore[call-overload]
+    low, high = a[order[:before]], a[order[before + n : before + n + after]]
+    return [2 * a[0] - low, 2 * a[-1] - high] if is_odd else [low, high]
+
+
+@implements("pad")
+def pad(
+    array: Tensor,
+    pad_width: Any,
+    mode: str = "constant",
+    *,
+    constant_values: Operand = 0,
+    end_values: Operand = 0,
+    reflect_type: str = "even",
+) -> Tensor:
+    widths = np.broadcast_to(pad_width, (array.ndim, 2))
+    if widths.dtype.kind not in "iu" or (widths < 0).any():
+        raise ValueError("the widths must be integers that are not negative")
+    values = as_tensor(end_values if mode == "linear_ramp" else constant_values)
+    values, array = np.broadcast_to(values, widths.shape), array.copy()
+    for axis, pair in enumerate(widths.tolist()):
+        if any(pair):
+            margins = _margins(np.moveaxis(array, axis, 0), pair, mode, values[axis], reflect_type)
+            low, high = (np.moveaxis(as_tensor(margin), 0, axis) for margin in margins)
+            array = concatenate([low, array, high], axis)
+    return array

@@ -1,0 +1,179 @@
+"""Entering an implementation in the table, and what every call of one goes through.
+
+A parameter's annotation says what it receives. `Tensor` and `Tensors` are converted, `Operand` is
+passed as it came, and any other must be known while tracing and arrives as a NumPy value.
+"""
+
+import functools
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from typing import Annotated, Any
+
+import numpy as np
+
+from derivant.arrays.constants import Untraceable
+from derivant.arrays.surface import ArraySurface
+from derivant.arrays.table import IMPLEMENTATIONS, Function
+from derivant.expressions.errors import DerivantError
+from derivant.tensor import Tensor, as_tensor
+
+Operand = Annotated[Any, "as it came"]
+Tensors = Sequence[Tensor]
+Axes = int | Sequence[int] | None
+
+DATA_DEPENDENT = "Keep the shape fixed: np.where(condition, x, 0) in place of a selection."
+
+
+def _tensors_in(value: Any) -> Iterator[ArraySurface]:
+    if isinstance(value, ArraySurface):
+        yield value
+    elif isinstance(value, list | tuple | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _tensors_in(item)
+
+
+def is_known(value: Any) -> bool:
+    """Whether every tensor in it has a value while tracing."""
+    return all(isinstance(x, Tensor) and x.node.is_static for x in _tensors_in(value))
+
+
+def _replaced(value: Any, kind: type, change: Function) -> Any:
+    if isinstance(value, kind):
+        return change(value)
+    if type(value) in (list, tuple):
+        return type(value)([_replaced(item, kind, change) for item in value])
+    if type(value) is dict:
+        return {key: _replaced(item, kind, change) for key, item in value.items()}
+    return value
+
+
+def _wrapped(array: np.ndarray) -> Any:
+    is_plain = type(array) is np.ndarray and array.dtype.kind in "biuf" and array.itemsize <= 8
+    return as_tensor(array) if is_plain else array
+
+
+def run_in_numpy(function: Function, arguments: tuple, options: dict) -> Any:
+    """Call the real function on the values of static tensors, and keep what it writes to them."""
+    lent: list[tuple[Tensor, np.ndarray]] = []
+
+    def lend(tensor: Tensor) -> Any:
+        lent.append((tensor, np.array(tensor)))
+        return (
+            tensor.item() if tensor.weak else lent[-1][1][()] if not tensor.shape else lent[-1][1]
+        )
+
+    result = function(*_replaced(arguments, Tensor, lend), **_replaced(options, Tensor, lend))
+    for tensor, array in lent:
+        if not np.array_equal(tensor.value("NumPy"), array, equal_nan=True):
+            tensor[...] = array
+    for tensor, array in lent:
+        if result is array:
+            return tensor
+    return _replaced(result, np.ndarray, _wrapped)
+
+
+def unsupported(name: str) -> Untraceable:
+    return Untraceable(
+        f"{name} cannot be traced.",
+        "Write it with the functions listed in docs/numpy.md, or compute it outside the traced "
+        "function and pass the result in.",
+    )
+
+
+def outside_array() -> Untraceable:
+    return Untraceable(
+        "This writes a traced value into a NumPy array, which cannot hold one.",
+        "Write `a = a + b` for `a += b`, or make the array with np.array or np.zeros inside the "
+        "traced function.",
+    )
+
+
+def store(result: Tensor, out: Any, where: Any = True, casting: Any = "same_kind") -> Tensor:
+    """What `out=` and `where=` do with a result."""
+    if not isinstance(out, Tensor):
+        raise outside_array()
+    if not np.can_cast(result.dtype, out.dtype, casting):
+        raise DerivantError(
+            f"A result of dtype {result.dtype} cannot be stored in an array of {out.dtype}.",
+            "Make the array with a floating-point dtype, or write `a = a + b` for `a += b`.",
+        )
+    out[...] = result if where is True else np.where(where, result.astype(out.dtype), out)
+    return out
+
+
+def _converter(name: str, parameter: inspect.Parameter) -> Function:
+    def known(tensor: Tensor) -> Any:
+        way_out = f"Pass it through static_argnums. {DATA_DEPENDENT}"
+        return tensor.value(f"`{parameter.name}` of {name}", way_out)[()]
+
+    if parameter.annotation is Tensor:
+        return as_tensor
+    if parameter.annotation == Tensor | None:
+        return lambda value: None if value is None else as_tensor(value)
+    if parameter.annotation is Tensors:
+        return lambda values: [as_tensor(value) for value in values]
+    if parameter.annotation is Operand:
+        return lambda value: value
+    return lambda value: _replaced(value, Tensor, known)
+
+
+def _binder(name: str, body: Function) -> Callable[[tuple, dict], Any]:
+    """Calls `body` with its arguments converted."""
+    signature = inspect.signature(body)
+    converters = {key: _converter(name, p) for key, p in signature.parameters.items()}
+
+    def call(arguments: tuple, options: dict) -> Any:
+        try:
+            bound = signature.bind(*arguments, **options)
+        except TypeError as error:
+            raise unsupported(f"{name} with these arguments ({error})") from None
+        for key, value in bound.arguments.items():
+            convert = converters[key]
+            is_many = signature.parameters[key].kind is inspect.Parameter.VAR_POSITIONAL
+            bound.arguments[key] = tuple(map(convert, value)) if is_many else convert(value)
+        out = bound.arguments.pop("out", None)
+        result = body(*bound.args, **bound.kwargs)
+        return result if out is None else store(result, out)
+
+    return call
+
+
+def real_function(name: str) -> Function:
+    module, _, attribute = name.rpartition(".")
+    return getattr(__import__(module, fromlist=[attribute]), attribute)
+
+
+def implements(*names: str) -> Callable[[Function], Function]:
+    """Enter a function under these names, which are NumPy's unless they start with `scipy.`.
+
+    One that has an `out: Operand` parameter never sees it: the result is stored there.
+    """
+    names = tuple(name if name.startswith("scipy.") else f"numpy.{name}" for name in names)
+
+    def enter(body: Function) -> Function:
+        binder = functools.cache(lambda: _binder(names[0], body))
+
+        @functools.wraps(body)
+        def implementation(*arguments: Any, **options: Any) -> Any:
+            try:
+                return binder()(arguments, options)
+            except Untraceable:
+                if not is_known((arguments, options)):
+                    raise
+            except ValueError as error:  # From NumPy's own checks of axes and shapes.
+                raise DerivantError(f"{names[0]}: {error}") from None
+            return run_in_numpy(real_function(names[0]), arguments, options)
+
+        for name in names:
+            IMPLEMENTATIONS.add(name, implementation)
+        return implementation
+
+    return enter
+
+
+def call_function(function: Function, arguments: tuple, options: dict) -> Any:
+    if (implementation := IMPLEMENTATIONS.get(function)) is not None:
+        return implementation(*arguments, **options)
+    if not is_known((arguments, options)):
+        raise unsupported(f"{function.__module__}.{function.__name__}")
+    return run_in_numpy(function, arguments, options)

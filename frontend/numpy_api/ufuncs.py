@@ -1,0 +1,213 @@
+"""How a ufunc is called: promotion, broadcasting, `out`, `where`, and its methods."""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from derivant.arrays import constants
+from derivant.arrays.constants import Untraceable, graph_dtype
+from derivant.arrays.table import IMPLEMENTATIONS, Function
+from derivant.computations import build, layout
+from derivant.computations.nodes import Node
+from derivant.expressions.errors import DerivantError
+from derivant.expressions.formula import Formula, ScalarFunction
+from derivant.expressions.index import Shape
+from derivant.numpy_api.registry import (
+    is_known,
+    outside_array,
+    real_function,
+    run_in_numpy,
+    store,
+    unsupported,
+)
+from derivant.tensor import Tensor, as_tensor
+
+# A scalar function, or a function from formulas to a formula or several.
+Meaning = Callable[..., Any]
+
+# What stands for `ufunc.reduce` and the like, by the method's name: (ufunc, *arguments) -> result.
+METHODS: dict[str, Function] = {}
+
+_COMPARISONS = {np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal}
+_KEEP_SPARSE = {np.negative, np.positive, np.absolute, np.conjugate, np.add, np.subtract}
+
+
+def common_shape(shapes: Sequence[Shape]) -> Shape:
+    """The shape that they broadcast to. NumPy's own function stops at what memory can address."""
+    distinct = {shape for shape in shapes if shape}
+    if len(distinct) < 2:
+        return distinct.pop() if distinct else ()
+    result = []
+    for axis in range(-max(map(len, distinct)), 0):
+        extents = {shape[axis] for shape in distinct if len(shape) >= -axis} - {1}
+        if len(extents) > 1:
+            raise DerivantError(
+                f"The shapes {' and '.join(map(str, shapes))} do not broadcast together.",
+                "Make them match, or add axes with [:, None].",
+            )
+        result.append(extents.pop() if extents else 1)
+    return tuple(result)
+
+
+def broadcast(nodes: Sequence[Node]) -> Sequence[Node]:
+    """The nodes in one shape. Scalars stay as they are."""
+    shape = common_shape([node.shape for node in nodes])
+    return [x if x.shape in ((), shape) else layout.broadcast_to(x, shape) for x in nodes]
+
+
+def promotes_as(operand: Any) -> Any:
+    """A tensor's dtype, or the Python type of a number that adapts to the others."""
+    if type(operand) is not Tensor:
+        return type(operand)
+    if operand.weak and operand.dtype.kind != "b":
+        return float if operand.dtype.kind == "f" else int
+    return operand.dtype
+
+
+def common_dtype(*operands: Any) -> np.dtype:
+    kinds = [promotes_as(as_tensor(operand)) for operand in operands]
+    return np.result_type(*[kind(0) if isinstance(kind, type) else kind for kind in kinds])
+
+
+@lru_cache(maxsize=4096, typed=True)
+def _loop(ufunc: np.ufunc, result: Any, *kinds: Any) -> tuple[np.dtype, ...]:
+    """The dtypes that NumPy computes in."""
+    if ufunc in _COMPARISONS and int in [kind for kind in kinds if isinstance(kind, type)]:
+        # A Python integer is compared by value, even one that the other's dtype cannot hold.
+        narrow = [isinstance(k, np.dtype) and k.kind in "iu" and k.itemsize < 8 for k in kinds]
+        kinds = tuple(np.dtype(np.int64) if is_narrow else k for k, is_narrow in zip(kinds, narrow))
+    if all(isinstance(kind, type) for kind in kinds):
+        kinds = tuple(map(np.dtype, kinds))
+    options = {} if result is None else {"signature": (None,) * ufunc.nin + (result,) * ufunc.nout}
+    try:
+        dtypes = ufunc.resolve_dtypes(kinds + (None,) * ufunc.nout, **options)  # type: ignore[arg-type]
+    except TypeError as error:
+        raise DerivantError(f"{ufunc.__name__}: {error}", "Cast with .astype first.") from None
+    if ufunc in _COMPARISONS:
+        return (np.result_type(*dtypes[:2]),) * 2
+    return tuple(map(graph_dtype, dtypes[: ufunc.nin]))
+
+
+class Elementwise:
+    """The implementation of one ufunc."""
+
+    def __init__(self, name: str, meaning: Meaning) -> None:
+        self.name, self.meaning = name, meaning
+
+    def __call__(self, *operands: Any, **options: Any) -> Any:
+        return call_ufunc(real_function(self.name), "__call__", operands, options)
+
+    def apply(self, ufunc: np.ufunc, operands: Sequence[Any], dtype: Any = None) -> Any:
+        operands = [x if type(x) in (Tensor, float, int) else as_tensor(x) for x in operands]
+        dtypes = _loop(ufunc, dtype, *map(promotes_as, operands))
+        nodes: Sequence[Node] = [
+            build.cast(x.node, wanted) if type(x) is Tensor else constants.number(x, wanted)
+            for x, wanted in zip(operands, dtypes)
+        ]
+        if nodes[0].shape or nodes[-1].shape or len(nodes) > 2:
+            nodes = broadcast(nodes)
+        if type(self.meaning) is ScalarFunction:
+            result = Tensor(build.apply(self.meaning, *nodes))
+        else:
+            shape, found = max(x.shape for x in nodes), self.meaning(*map(Formula, nodes))
+            if isinstance(found, tuple):
+                return tuple(Tensor(layout.broadcast_to(y.expression, shape)) for y in found)
+            result = Tensor(layout.broadcast_to(found.expression, shape))
+        if len(result.shape) == 2:
+            result.sparse = _stays_sparse(ufunc, operands)
+        return result
+
+
+def _stays_sparse(ufunc: np.ufunc, operands: Sequence[Any]) -> bool:
+    sparse = [isinstance(x, Tensor) and x.sparse for x in operands]
+    if ufunc is np.multiply:
+        return any(sparse)
+    if ufunc is np.divide:
+        return sparse[0] and not sparse[1]
+    return ufunc in _KEEP_SPARSE and all(sparse)
+
+
+def elementwise(module: str, **meanings: Meaning) -> None:
+    """Enter ufuncs of a module in the table."""
+    for name, meaning in meanings.items():
+        IMPLEMENTATIONS.add(f"{module}.{name}", Elementwise(f"{module}.{name}", meaning))
+
+
+def operate(ufunc: np.ufunc, *operands: Any) -> Any:
+    """A Python operator. Unlike a ufunc, it makes a Python number of Python numbers."""
+    is_weak = True
+    for operand in operands:
+        if type(operand) is Tensor:
+            is_weak = is_weak and operand.weak
+        elif type(operand) not in (float, int, bool):
+            return _operate_on_anything(ufunc, operands)
+    implementation = IMPLEMENTATIONS[ufunc]
+    if type(implementation) is not Elementwise:
+        return implementation(*operands)
+    if not is_weak:
+        return implementation.apply(ufunc, operands)
+    if ufunc is np.power and is_known(operands[1]) and operands[1] < 0:
+        operands = (operands[0] * 1.0, operands[1])
+    result = implementation.apply(ufunc, operands)
+    for part in result if isinstance(result, tuple) else [result]:
+        part.weak = True
+    return result
+
+
+def _operate_on_anything(ufunc: np.ufunc, operands: tuple) -> Any:
+    if any(map(constants.is_scipy_sparse, operands)):
+        import scipy.sparse
+
+        if ufunc is np.multiply and any(map(scipy.sparse.isspmatrix, operands)):
+            is_scaling = any(isinstance(x, Tensor) and not x.shape for x in operands)
+            ufunc = ufunc if is_scaling else np.matmul
+    elif any(getattr(x, "__array_ufunc__", True) is None for x in operands):
+        return NotImplemented
+    return call_ufunc(ufunc, "__call__", operands, {})
+
+
+def _call(ufunc: np.ufunc, operands: tuple, options: dict) -> Any:
+    implementation, options = IMPLEMENTATIONS.get(ufunc), dict(options)
+    if implementation is None:
+        raise unsupported(ufunc.__name__)
+    out = options.pop("out", operands[ufunc.nin :])
+    outs = out if isinstance(out, tuple) else (out,)
+    operands, where = operands[: ufunc.nin], options.pop("where", True)
+    casting = options.pop("casting", "same_kind")
+    if not all(x is None or isinstance(x, Tensor) for x in outs):
+        raise outside_array()
+    if not isinstance(implementation, Elementwise):
+        result = implementation(*operands, **options)
+    elif options.keys() <= {"dtype", "order", "subok"}:
+        dtype = options.get("dtype")
+        result = implementation.apply(ufunc, operands, None if dtype is None else np.dtype(dtype))
+    else:
+        raise unsupported(f"{ufunc.__name__} with {', '.join(options)}")
+
+    def finished(value: Tensor, target: Tensor | None) -> Tensor:
+        if target is not None:
+            return store(value, target, where, casting)
+        return value if where is True else np.where(where, value, np.zeros_like(value))
+
+    if isinstance(result, tuple):
+        return tuple(map(finished, result, outs + (None,) * ufunc.nout))
+    return finished(result, outs[0] if outs else None)
+
+
+def call_ufunc(ufunc: np.ufunc, method: str, operands: tuple, options: dict) -> Any:
+    if method == "__call__" and any([hasattr(type(x), "selects") for x in operands]):
+        from derivant.numpy_api.selection import apply_to_selections
+
+        return apply_to_selections(ufunc, operands, options)
+    try:
+        if method == "__call__":
+            return _call(ufunc, operands, options)
+        if method not in METHODS:
+            raise unsupported(f"{ufunc.__name__}.{method}")
+        return METHODS[method](ufunc, *operands, **options)
+    except Untraceable:
+        if not is_known((operands, options)):
+            raise
+    return run_in_numpy(getattr(ufunc, method), operands, options)

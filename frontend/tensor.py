@@ -1,0 +1,363 @@
+"""`Tensor`: a mutable handle on an immutable node, which behaves as a NumPy array does."""
+
+from __future__ import annotations
+
+import math
+import operator
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from derivant.arrays import constants, indexing
+from derivant.arrays.constants import Untraceable, graph_dtype
+from derivant.arrays.regions import Region
+from derivant.arrays.storage import Layer, Place, Storage, Window
+from derivant.arrays.surface import ArraySurface, numpy_api
+from derivant.computations import build, layout
+from derivant.computations.evaluate import evaluate
+from derivant.computations.nodes import Node, Variable, walk
+from derivant.expressions.errors import DerivantError
+from derivant.expressions.formula import BOOL, INDEX
+from derivant.expressions.index import Shape, identity
+
+PYTHON_DTYPES: dict[type, np.dtype] = {float: np.dtype(float), int: INDEX, bool: BOOL}
+
+_AS_A_NUMBER = (
+    "Keep it a tensor: use np.sin for math.sin and .astype for a cast, and fill arrays made by "
+    "np.zeros inside the traced function. Or pass the value through static_argnums."
+)
+
+
+class Tensor(ArraySurface):
+    """An array whose value is a formula.
+
+    `sparse` marks a matrix that leaves a compiled call as CSR. `weak` marks a Python number, which
+    does not widen the dtype of what it meets.
+    """
+
+    __slots__ = ("__weakref__", "_node", "_place", "dtype", "shape", "sparse", "weak")
+
+    def __init__(self, node: Node, sparse: bool = False, weak: bool = False) -> None:
+        self._node, self.shape, self.dtype = node, node.shape, node.dtype
+        self._place: Place | None = None
+        self.sparse, self.weak = sparse, weak
+
+    @staticmethod
+    def over(place: Place, dtype: np.dtype) -> Tensor:
+        """A tensor whose reads and writes go to `place`."""
+        tensor = Tensor.__new__(Tensor)
+        tensor._place, tensor.shape, tensor.dtype = place, place.shape, dtype
+        tensor.sparse = tensor.weak = False
+        return tensor
+
+    @property
+    def node(self) -> Node:
+        """Its present value."""
+        return self._node if self._place is None else self._place.node
+
+    @property
+    def place(self) -> Place:
+        if self._place is None:
+            self._place = Storage(self._node)
+        return self._place
+
+    def window(self, region: Region, is_writeable: bool = True) -> Tensor:
+        """A view of an affine region."""
+        return Tensor.over(Window(self.place, region, is_writeable), self.dtype)
+
+    # Derivatives and structure
+
+    def delta(self, x: Tensor) -> Tensor:
+        """The derivative by the variable x, of shape self.shape + x.shape."""
+        from derivant import optimize
+        from derivant.computations.delta import jacobians
+
+        if not isinstance(x, Tensor) or x.dtype.kind != "f" or x.node.is_static:
+            raise DerivantError(
+                "delta differentiates by a floating-point variable.", "Make one with dv.variable."
+            )
+        point = x.node
+        if point.operands and point not in walk([self.node], lambda node: node is point):
+            raise DerivantError(
+                "delta was given a computed tensor that this formula does not contain.",
+                "Differentiate by a dv.variable, and index the result.",
+            )
+        (y,) = optimize.stabilise([self.node], keep=[point])
+        return Tensor(jacobians(y, [point])[0])
+
+    @property
+    def is_zero(self) -> bool:
+        """Whether it is zero whatever the values of its variables."""
+        return _sparsity().is_zero(self.node)
+
+    @property
+    def is_identity(self) -> bool:
+        return _sparsity().is_identity(self.node)
+
+    @property
+    def is_diagonal(self) -> bool:
+        return _sparsity().is_diagonal(self.node)
+
+    @property
+    def sparsity(self) -> Any:
+        """Where it can be non-zero, as a boolean CSR array. The first half of its axes are rows."""
+        rows, columns = self.shape[: self.ndim // 2], self.shape[self.ndim // 2 :]
+        return _sparsity().pattern(layout.reshape(self.node, (math.prod(rows), math.prod(columns))))
+
+    def toarray(self) -> Tensor:
+        """The same matrix, to leave a compiled call as a dense array."""
+        return Tensor(self.node)
+
+    # Indexing
+
+    def __getitem__(self, key: Any) -> Any:
+        if (point := indexing.as_point(key, self.shape)) is not None:
+            return Tensor(self.place.read_point(point))
+        entries = index_entries(key)
+        if any(map(_is_traced_mask, entries)):
+            return numpy_api().selection.select(self, entries)
+        region = indexing.select(entries, self.shape)
+        is_copy = any(map(indexing.is_array, entries)) or not (region.shape or ... in entries)
+        result = Tensor(self.place.read(region)) if is_copy else self.window(region)
+        result.sparse = self.sparse and result.ndim == 2
+        return result
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if (point := indexing.as_point(key, self.shape)) is not None:
+            return self.place.write_point(point, fitted(value, (), self.dtype))
+        entries = index_entries(key)
+        if any(map(_is_traced_mask, entries)):
+            return numpy_api().selection.assign(self, entries, value)
+        region = indexing.select(entries, self.shape)
+        self.place.write(region, fitted(value, region.shape, self.dtype))
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("len() of unsized object")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.__getitem__, range(len(self)))
+
+    # Values, which only a static tensor has
+
+    def value(self, need: str, way_out: str = "Pass it through static_argnums.") -> np.ndarray:
+        """Its read-only value. `need` says what wants it, should it not be known while tracing."""
+        node = self.node
+        if not node.is_static:
+            raise DerivantError(f"{need} needs a value that is not known while tracing.", way_out)
+        array = evaluate(node).view()
+        array.flags.writeable = False
+        return array
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        if sys._getframe(1).f_code.co_name == "_matmul_dispatch":
+            # scipy.sparse hands `S @ t` on to t only if t looks like one opaque object.
+            return np.empty((), object)
+        array = self.value(
+            "Conversion to a NumPy array",
+            "Use the functions listed in docs/numpy.md. To index a NumPy array by a traced "
+            "value, use np.take; to fill one, make it with np.zeros inside the traced function.",
+        )
+        return np.array(array, dtype, copy=copy or None, order="C")
+
+    def __bool__(self) -> bool:
+        return bool(
+            self.value(
+                "`if` (or `while`, `and`, `or`, `not`, Python's `max` or `min`)",
+                "Use np.where(condition, a, b), np.maximum or `&`, "
+                "or pass the value through static_argnums.",
+            )
+        )
+
+    def __float__(self) -> float:
+        return float(self.value("float()", _AS_A_NUMBER))
+
+    def __int__(self) -> int:
+        return int(self.value("int()", _AS_A_NUMBER))
+
+    def __complex__(self) -> complex:
+        return complex(self.value("complex()", "Carry real and imaginary parts as two arrays."))
+
+    def __index__(self) -> int:
+        if self.shape or self.dtype.kind not in "iu":
+            raise TypeError("only integer scalar arrays can be converted to a scalar index")
+        return operator.index(
+            self.value(
+                "A size, a slice bound or a list index",
+                "Pass it through static_argnums. A window of fixed length is x[i + np.arange(n)].",
+            )
+        )
+
+    def __hash__(self) -> int:
+        return hash(self.item()) if not self.shape and self.node.is_static else id(self)
+
+    def item(self, *position: Any) -> Any:
+        """One element: a Python number if it is known, else a tensor that promotes as one."""
+        only = position[0] if len(position) == 1 else position
+        if position:
+            element = self[only] if isinstance(only, tuple) else self.ravel()[only]
+        else:
+            element = self.reshape(())
+        node = element.node
+        return evaluate(node).item() if node.is_static else Tensor(node, weak=True)
+
+    def tolist(self) -> Any:
+        if self.node.is_static:
+            return evaluate(self.node).tolist()
+        return [row.tolist() for row in self] if self.shape else self.item()
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(np.ndarray, name):
+            raise AttributeError(f"'Tensor' object has no attribute '{name}'")
+        if not self.node.is_static:
+            raise _MissingAttribute(
+                f"The array attribute `{name}` cannot be traced.", "See docs/numpy.md."
+            )
+        return getattr(np.asarray(self), name)
+
+    def __reduce__(self) -> tuple:
+        return Tensor, (self.node, self.sparse, self.weak)
+
+    def __deepcopy__(self, memo: dict) -> Tensor:
+        return Tensor(self.node, self.sparse, self.weak)
+
+    # Display
+
+    def __str__(self) -> str:
+        from derivant import display
+
+        return display.text(self.node)
+
+    __repr__ = __str__
+
+    def __format__(self, specification: str) -> str:
+        if specification and self.node.is_static:
+            return format(evaluate(self.node)[()], specification)
+        return str(self)
+
+    def _repr_latex_(self) -> str:
+        from derivant import display
+
+        return display.latex(self.node)
+
+
+class _MissingAttribute(DerivantError, AttributeError):
+    pass
+
+
+def _sparsity() -> Any:
+    from derivant.optimize import sparsity
+
+    return sparsity
+
+
+def variable(name: str, shape: int | Sequence[int] = (), dtype: Any = np.float64) -> Tensor:
+    """A symbolic array. Variables of one name, shape and dtype are the same variable."""
+    if not isinstance(name, str):
+        raise DerivantError("A variable's name is a string.", 'Write dv.variable("x", (3,)).')
+    return Tensor(Variable((), name, as_shape(shape), graph_dtype(dtype), None))
+
+
+def as_shape(shape: Any) -> Shape:
+    try:
+        extents = tuple(map(operator.index, shape if np.iterable(shape) else [shape]))
+    except TypeError:
+        raise DerivantError(f"A shape is made of integers, but this one is {shape!r}.") from None
+    if any(extent < 0 for extent in extents):
+        raise DerivantError(f"The shape {extents} has a negative length.")
+    return extents
+
+
+def holds_tensor(value: Any) -> bool:
+    """Whether it is a tensor, or a nested list with one in it."""
+    if isinstance(value, list | tuple):
+        return any(map(holds_tensor, value))
+    return isinstance(value, ArraySurface)
+
+
+def as_tensor(value: Any) -> Tensor:
+    """A tensor as it is; else the value of a number, an array, or nested lists of all three."""
+    if isinstance(value, Tensor):
+        return value
+    if (dtype := PYTHON_DTYPES.get(type(value))) is not None:
+        fits = dtype is not INDEX or -(2**63) <= value < 2**63
+        return Tensor(constants.number(value, dtype if fits else np.dtype(float)), weak=True)
+    if isinstance(value, list | tuple) and holds_tensor(value):
+        return stacked([as_tensor(item) for item in value], 0)
+    if constants.is_scipy_sparse(value):
+        return Tensor(constants.sparse_constant(value), sparse=value.ndim == 2)
+    try:
+        array = np.asanyarray(value)
+    except ValueError as error:
+        raise Untraceable(f"This is not an array: {error}") from None
+    if array.dtype == object and array.size and all(map(_is_element, array.flat)):
+        return as_tensor(array.tolist())
+    return Tensor(constants.constant(array))
+
+
+def _is_element(value: Any) -> bool:
+    return isinstance(value, Tensor | float | np.number) or (
+        isinstance(value, int) and abs(value) < 2**63
+    )
+
+
+def tiled(shape: Shape, tiles: Sequence[tuple[Region, Tensor]]) -> Tensor:
+    """A new array made of tensors that do not overlap, with the dtype that holds them all."""
+    dtype = np.result_type(*{tile.dtype for _, tile in tiles})
+    layers = [Layer(region, build.cast(tile.node, dtype)) for region, tile in tiles]
+    return Tensor.over(Storage.tiled(shape, dtype, layers), dtype)
+
+
+def stacked(parts: Sequence[Tensor], axis: int) -> Tensor:
+    inner = parts[0].shape
+    if any([part.shape != inner for part in parts]):
+        shapes = list(dict.fromkeys(part.shape for part in parts))
+        raise DerivantError(f"Arrays of different shapes cannot be stacked: {shapes}.")
+    places = identity(inner)
+    tiles = [
+        (Region((*places[:axis], *Region.at((k,)).places, *places[axis:]), inner), part)
+        for k, part in enumerate(parts)
+    ]
+    return tiled((*inner[:axis], len(parts), *inner[axis:]), tiles)
+
+
+def fitted(value: Any, shape: Shape, dtype: np.dtype) -> Node:
+    """The value as an assignment casts and broadcasts it."""
+    node = as_tensor(value).node
+    if node.shape != shape:
+        extra = max(node.ndim - len(shape), 0)
+        padded = (1,) * extra + shape
+        if any(n not in (1, wanted) for n, wanted in zip(node.shape[::-1], padded[::-1])):
+            raise DerivantError(
+                f"A value of shape {node.shape} does not broadcast to the shape {shape}.",
+                "Reshape it, or add axes with [:, None].",
+            )
+        node = layout.broadcast_to(build.keep_axes(node, range(extra, node.ndim)), shape)
+    return build.cast(node, dtype)
+
+
+def _is_traced_mask(entry: indexing.Entry) -> bool:
+    return isinstance(entry, Node) and entry.dtype.kind == "b"
+
+
+def index_entries(key: Any) -> list[indexing.Entry]:
+    """The entries of a key, with whatever is known while tracing as NumPy values."""
+    return [_index_entry(entry) for entry in (key if isinstance(key, tuple) else (key,))]
+
+
+def _index_entry(entry: Any) -> indexing.Entry:
+    if entry is None or entry is Ellipsis or type(entry) in (slice, int):
+        return entry
+    if holds_tensor(entry):
+        node = as_tensor(entry).node
+        array = evaluate(node) if node.is_static else node
+    else:
+        array = np.asarray(entry)
+        array = array if array.size or isinstance(entry, np.ndarray) else array.astype(INDEX)
+    if array.dtype.kind not in "biu":
+        raise IndexError(f"an index must be an integer, a slice or booleans, not {array.dtype}")
+    is_integer = isinstance(array, np.ndarray) and not array.ndim and array.dtype.kind != "b"
+    return int(array) if is_integer else array  # type: ignore[arg-type]
