@@ -1,0 +1,192 @@
+"""The callable that every transform returns: it traces, compiles, caches and calls."""
+
+import copy
+import functools
+import inspect
+import pickle
+import sys
+import threading
+import types
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from derivant import nans, tracing, trees
+from derivant.arrays.constants import graph_dtype
+from derivant.backends import Program, memory
+from derivant.computations.evaluate import evaluate
+from derivant.expressions.errors import DerivantError
+from derivant.expressions.timing import collectors
+from derivant.specialisation import Specialisation
+from derivant.tensor import Tensor, as_tensor
+from derivant.tracing import running
+from derivant.tracing.mirrors import holds_tensor
+
+# How many kinds of arguments a function keeps programs for, and states of its captures for each.
+MAX_SIGNATURES = 64
+MAX_VERSIONS = 3
+
+_PLAIN_DTYPES = frozenset(map(np.dtype, "?bBhHiIlLfd"))
+
+
+def _no_shortcut(*args: Any) -> Any:
+    return NotImplemented
+
+
+def _clean(leaf: Any) -> np.ndarray:
+    if type(leaf) is np.ndarray:
+        if leaf.dtype in _PLAIN_DTYPES and (flags := leaf.flags).c_contiguous and flags.aligned:
+            return leaf
+    elif type(leaf) in (float, int, np.float64):
+        return np.array(leaf)
+    array = np.asanyarray(leaf)
+    if array.dtype == object or type(array) not in (np.ndarray, np.memmap):
+        array = evaluate(as_tensor(leaf).node)
+    return np.require(array, graph_dtype(array.dtype), "CAE")
+
+
+def _fresh(leaf: Any) -> Any:
+    """A handle that the function may write to without changing its caller's value."""
+    return leaf if isinstance(leaf, int | float | np.generic) else copy.copy(as_tensor(leaf))
+
+
+def _remember(cache: dict, key: Hashable, value: Any) -> None:
+    cache.pop(key, None)
+    cache[key] = value
+    if len(cache) > MAX_SIGNATURES:
+        del cache[next(iter(cache))]
+
+
+class Compiled:
+    """A function that compiles on its first call with arrays, and composes when given tensors.
+
+    It takes its name and signature from `like`, and if that is compiled, its settings as well.
+    """
+
+    __slots__ = ("__dict__", "__weakref__", "_shortcut")
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        like: Any = None,
+        backend: str | None = None,
+        static_argnums: int | Sequence[int] = (),
+        same_arguments: bool = True,
+    ) -> None:
+        like = function if like is None else like
+        if not callable(like):
+            raise DerivantError(
+                f"Expected a function, but got a {type(like).__name__}.",
+                "Transform the function and then call it, as in dv.grad(f)(x).",
+            )
+        static = {static_argnums} if isinstance(static_argnums, int) else set(static_argnums)
+        if isinstance(like, Compiled):
+            backend = backend or like._backend
+            static |= like._static if same_arguments else set()
+        if same_arguments:
+            functools.update_wrapper(self, like, updated=())
+        self._recipe = (function, like, backend, tuple(static), same_arguments)
+        self._function, self._backend, self._static = function, backend, static
+        self._shortcut: Callable[..., Any] = _no_shortcut
+        self._pinned: dict[Hashable, list[int]] = {}
+        self._versions: dict[Hashable, list[Specialisation]] = {}
+        self._lock = threading.RLock()
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if not (kwargs or running or collectors or nans.watchers or memory.providers):
+            result = self._shortcut(*args)
+            if result is not NotImplemented:
+                return result
+        out = kwargs.pop("out", None)
+        leaves, form = self._flatten(args, kwargs)
+        if (running and tracing.current()) or any(map(_is_traced, leaves)):
+            return self._inline(leaves, form, out)
+        arrays = [*map(_clean, leaves)]
+        found = self._specialise(form, leaves, arrays)
+        self._shortcut = found.shortcut or _no_shortcut
+        if nans.watchers:
+            nans.inspect(found.program, [arrays[k] for k in found.free])
+        return found.run(arrays, out)
+
+    def program(self, /, *args: Any, **kwargs: Any) -> Program:
+        """The program that these arguments would run: its kernels, source and workspace."""
+        leaves, form = self._flatten(args, kwargs)
+        return self._specialise(form, leaves, [*map(_clean, leaves)]).program
+
+    def _flatten(self, args: tuple, kwargs: dict) -> tuple[list, trees.Structure]:
+        if self._static:
+            static = {k + len(args) * (k < 0) for k in self._static}
+            args = tuple(_static(x) if k in static else x for k, x in enumerate(args))
+            if kwargs:
+                names = {x for k, x in enumerate(inspect.signature(self).parameters) if k in static}
+                kwargs = {name: _static(x) if name in names else x for name, x in kwargs.items()}
+        return trees.flatten((args, kwargs))
+
+    def _inline(self, leaves: list, form: trees.Structure, out: Any) -> Any:
+        if out is not None:
+            raise DerivantError("out= is for calls on arrays.", "While tracing, assign the result.")
+        args, kwargs = trees.unflatten(form, map(_fresh, leaves), tracing.stand_in)
+        outputs, form = tracing.results(
+            tracing.call(self._function, *args, **kwargs), self._function
+        )
+        return trees.unflatten(form, outputs, tracing.stand_in)
+
+    def _find(self, signature: Hashable, arrays: list[np.ndarray]) -> Specialisation | None:
+        for version in self._versions.get(self._key(signature, arrays), ()):
+            if version.holds():
+                return version
+        return None
+
+    def _key(self, signature: Hashable, arrays: list[np.ndarray]) -> Hashable:
+        if self._pinned and (pinned := self._pinned.get(signature)):
+            return signature, *[(k, arrays[k].tobytes()) for k in pinned]
+        return signature
+
+    def _specialise(self, form: trees.Structure, leaves: list, arrays: list) -> Specialisation:
+        kinds = [
+            type(x) if type(x) in (float, int) else (y.shape, y.dtype)
+            for x, y in zip(leaves, arrays)
+        ]
+        signature = (form, *kinds)
+        if found := self._find(signature, arrays):
+            return found
+        # Solvers pass the time now as a Python float and now as a NumPy one.
+        alike = (form, *[float if kind == ((), np.float64) else kind for kind in kinds])
+        if (found := self._find(alike, arrays)) and found.is_double:
+            return found
+        with self._lock:
+            if not (found := self._find(signature, arrays)):
+                pinned = self._pinned.get(signature, [])
+                found = Specialisation(self._function, form, leaves, arrays, pinned, self._backend)
+                if found.pinned:
+                    _remember(self._pinned, signature, sorted(found.pinned))
+                key = self._key(signature, arrays)
+                _remember(self._versions, key, [found, *self._versions.get(key, [])][:MAX_VERSIONS])
+            return found
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __repr__(self) -> str:
+        return f"<compiled {getattr(self, '__qualname__', 'function')}>"
+
+    def __reduce__(self) -> str | tuple:
+        module = sys.modules.get(self.__module__) if self.__module__ != "__main__" else None
+        if getattr(module, getattr(self, "__qualname__", ""), None) is self:
+            return self.__qualname__
+        import cloudpickle
+
+        return _unpickled, (cloudpickle.dumps(self._recipe),)
+
+
+def _unpickled(recipe: bytes) -> Compiled:
+    return Compiled(*pickle.loads(recipe))
+
+
+def _is_traced(leaf: Any) -> bool:
+    return isinstance(leaf, Tensor) or (type(leaf) is list and holds_tensor(leaf))
+
+
+def _static(value: Any) -> Any:
+    return value if _is_traced(value) else trees.Static(value)

@@ -1,0 +1,45 @@
+"""Questions about what a traced function returned."""
+
+import dataclasses
+from collections.abc import Iterable
+from typing import Any
+
+from derivant import trees
+from derivant.computations.nodes import Constant, Gather, Node, Scan, Scatter, Variable, walk
+from derivant.expressions.errors import DerivantError, SourceLine
+from derivant.expressions.interning import postorder
+from derivant.tensor import Tensor, as_tensor
+
+
+def results(value: Any, function: Any) -> tuple[list[Tensor], trees.Structure]:
+    """The tensors in what `function` returned, and the structure around them."""
+    leaves, structure = trees.flatten(value)
+    for static in trees.statics(structure):
+        if not isinstance(static, trees.ATOMS):
+            code = getattr(function, "__code__", None)
+            way = "dataclasses.asdict(...)" if dataclasses.is_dataclass(static) else "its arrays"
+            raise DerivantError(
+                f"The function returned a {type(static).__name__}, which cannot be compiled.",
+                f"Return {way}: numbers and arrays may be nested in tuples, lists and dicts.",
+                code and SourceLine(code.co_filename, code.co_firstlineno),
+            )
+    return [as_tensor(leaf) for leaf in leaves], structure
+
+
+def variables(nodes: Iterable[Node]) -> set[Variable]:
+    return {node for node in walk(nodes) if isinstance(node, Variable)}
+
+
+def walk_with_loops(nodes: Iterable[Node]) -> list[Node]:
+    return postorder(nodes, lambda x: x.operands + (x.body.outputs if isinstance(x, Scan) else ()))
+
+
+def fingerprint(nodes: Iterable[Node]) -> dict[Any, SourceLine | None]:
+    """The operations and constants of a graph, which two runs of a pure function agree on."""
+
+    def mark(node: Node) -> Any:
+        if isinstance(node, Gather | Scatter) and len(node.operands) == 1:
+            return node.index, node.shape
+        return node if isinstance(node, Constant) else (type(node), node.function, node.shape)
+
+    return {mark(node): node.line for node in walk_with_loops(nodes)}

@@ -1,0 +1,110 @@
+"""Conditions under which a trace still stands, and their compilation into one expression."""
+
+import io
+import pickle
+import types
+from collections.abc import Callable, Iterable, Sequence
+from operator import is_
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from derivant.tensor import Tensor
+
+_SCALARS = (float, int, str, np.generic)
+_BY_IDENTITY = (type, types.FunctionType, types.ModuleType, Tensor)
+
+
+class Guard(NamedTuple):
+    """A Python expression in which {0}, {1}, ... stand for `values`."""
+
+    condition: str
+    values: tuple
+
+
+class Source:
+    """The text of a generated function, and the values that it refers to."""
+
+    def __init__(self) -> None:
+        self.values: dict[str, Any] = {}
+
+    def name(self, value: Any) -> str:
+        name = f"v{len(self.values)}"
+        self.values[name] = value
+        return name
+
+    def conjunction(self, guards: Iterable[Guard]) -> str:
+        parts = [guard.condition.format(*map(self.name, guard.values)) for guard in guards]
+        return " and ".join(parts) or "True"
+
+    def function(self, parameters: str, *lines: str) -> Callable[..., Any]:
+        exec("\n ".join([f"def generated({parameters}):", *lines]), self.values)
+        return self.values.pop("generated")
+
+
+def checker(guards: Iterable[Guard]) -> Callable[[], bool]:
+    """A function that tells whether all guards hold. What has been deleted has changed."""
+    source = Source()
+    condition = source.conjunction(guards)
+    return source.function("", f"try: return {condition}", "except Exception: return False")
+
+
+def same(a: Any, b: Any) -> bool:
+    """Whether they are one object, or equal immutable values; 0.0 differs from -0.0."""
+    if a is b or type(a) is not type(b):
+        return a is b
+    if type(a) is tuple:
+        return same_items(a, b)
+    return isinstance(a, _SCALARS) and repr(a) == repr(b)
+
+
+def same_items(a: Any, b: Sequence) -> bool:
+    return len(a) == len(b) and (all(map(is_, a, b)) or all(map(same, a, b)))
+
+
+def holding(place: str, values: tuple, expected: Any) -> Guard:
+    """That the expression `place`, over `values`, still gives `expected`."""
+    seen, equal = (f"{{{len(values) + k}}}" for k in range(2))
+    if isinstance(expected, (*_SCALARS, tuple)):
+        return Guard(f"({place} is {seen} or {equal}({place}, {seen}))", (*values, expected, same))
+    return Guard(f"{place} is {seen}", (*values, expected))
+
+
+def of_array(array: np.ndarray) -> Guard:
+    """That the array keeps its shape, dtype and bits."""
+    layout = "{0}.shape == {1} and {0}.dtype is {2}"
+    values = (array, array.shape, array.dtype)
+    if array.dtype.kind in "biufc" and array.flags.forc and array.size:
+        # A bytearray compares with any buffer by memcmp.
+        memory = memoryview(array.reshape(-1, order="A").view(np.uint8).data)
+        return Guard(layout + " and {3} == {4}", (*values, bytearray(memory), memory))
+    return Guard(layout + " and {0}.tobytes() == {3}", (*values, array.tobytes()))
+
+
+class _StatePickler(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        if value is int:
+            return NotImplemented
+        if not isinstance(value, _BY_IDENTITY):
+            try:
+                reduced = value.__reduce_ex__(pickle.HIGHEST_PROTOCOL)
+            except Exception:  # a lock, a file, a generator: there is no state to read
+                return int, (id(value),)
+            if isinstance(reduced, tuple):
+                # Nothing is rebuilt from it, so the parts need not make a valid recipe.
+                parts = [list(part or ()) for part in reduced[3:5]]
+                return int, (reduced[1], *parts), *reduced[2:3]
+        return int, (id(value),)
+
+
+def _state(value: Any) -> bytes:
+    stream = io.BytesIO()
+    _StatePickler(stream, pickle.HIGHEST_PROTOCOL).dump(value)
+    return stream.getvalue()
+
+
+def of_state(value: Any) -> Guard:
+    """That an object which cannot be looked into still pickles to the same bytes."""
+    if type(value) is np.ndarray:
+        return of_array(value)
+    return Guard("{0}({1}) == {2}", (_state, value, _state(value)))

@@ -1,0 +1,185 @@
+"""Nested arguments and results: their numeric leaves, and the hashable structure around them."""
+
+import array
+import dataclasses
+import enum
+import types
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from derivant.expressions.errors import DerivantError
+from derivant.tensor import Tensor
+
+ATOMS = (types.NoneType, types.EllipsisType, bool, int, str, bytes, range, enum.Enum, np.dtype)
+_NUMBERS = (float, int, complex, np.number, np.bool_)
+_DICTS = (dict, OrderedDict)
+
+
+class _Identity:
+    """Keeps an object alive, so that no other takes its id."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is _Identity and self.value is other.value
+
+    def __hash__(self) -> int:
+        return id(self.value)
+
+
+def static_key(value: Any) -> Hashable:
+    """Equal for values that trace alike. What can change is keyed by identity, and guarded."""
+    kind = type(value)
+    if isinstance(value, ATOMS):
+        return kind, value
+    if isinstance(value, _NUMBERS):
+        return kind, repr(value)
+    if isinstance(value, tuple | list | frozenset):
+        return kind, *map(static_key, value)
+    if kind in _DICTS:
+        return kind, *map(static_key, value.items())
+    if kind is slice:
+        return kind, static_key((value.start, value.stop, value.step))
+    if kind is types.MethodType:
+        return _Identity(value.__self__), value.__func__
+    if kind is np.ndarray:
+        return value.shape, value.dtype, value.tobytes()
+    if kind is types.FunctionType and not value.__dict__:
+        # A lambda that a loop makes again and again is the same function.
+        parts = (value.__code__, value.__globals__, *(value.__closure__ or ()))
+        return static_key((value.__defaults__, value.__kwdefaults__)), *map(_Identity, parts)
+    if dataclasses.is_dataclass(kind) and kind.__dataclass_params__.frozen:  # type: ignore[attr-defined]
+        return kind, *[static_key(getattr(value, f.name)) for f in dataclasses.fields(kind)]
+    return _Identity(value)
+
+
+class Static:
+    """A value that the traced function sees as it is."""
+
+    __slots__ = ("key", "value")
+
+    def __init__(self, value: Any) -> None:
+        self.value, self.key = value, static_key(value)
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is Static and self.key == other.key
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+
+class Branch(NamedTuple):
+    kind: type
+    keys: tuple | None
+    children: tuple
+
+
+# None stands for a leaf.
+Structure = Branch | Static | None
+
+
+def _shape_of_list(value: Any) -> tuple[int, ...] | None:
+    """The shape of a scalar or of nested lists of scalars, or None if it is neither."""
+    if isinstance(value, _NUMBERS) or (isinstance(value, Tensor) and not value.shape):
+        return ()
+    if type(value) is not list and type(value) is not tuple:
+        return None
+    if {float, int}.issuperset(map(type, value)):
+        return (len(value),)
+    first, *others = set(map(_shape_of_list, value))
+    return None if others or first is None else (len(value), *first)
+
+
+def is_leaf(value: Any) -> bool:
+    """Whether it is a number or an array, as opposed to a container or a static value."""
+    if isinstance(value, np.ndarray):
+        return value.dtype.kind not in "SUVTMm"
+    if type(value) is list:
+        return _shape_of_list(value) is not None
+    if isinstance(value, int):
+        return type(value) is int and -(2**63) <= value < 2**63
+    if isinstance(value, (*_NUMBERS, Tensor, array.array, memoryview)):
+        return True
+    return hasattr(type(value), "__array__") and hasattr(value, "dtype")
+
+
+def _collect(value: Any, leaves: list) -> Structure:
+    kind = type(value)
+    if kind is float or (kind is not tuple and kind is not dict and is_leaf(value)):
+        leaves.append(value)
+        return None
+    if kind is not tuple and kind is not dict:
+        # While tracing, a subclass stands in for the class of a dict or a named tuple.
+        kind = vars(kind).get("_stands_for", kind)
+    if kind in _DICTS:
+        return Branch(kind, tuple(value), tuple([_collect(x, leaves) for x in value.values()]))
+    if kind is tuple or kind is list or (issubclass(kind, tuple) and hasattr(kind, "_make")):
+        return Branch(kind, None, tuple([_collect(x, leaves) for x in value]))
+    return value if kind is Static else Static(value)
+
+
+def flatten(value: Any) -> tuple[list, Structure]:
+    leaves: list = []
+    return leaves, _collect(value, leaves)
+
+
+def _as_is(value: Any) -> Any:
+    return value
+
+
+def _assemble(structure: Structure, leaves: Iterator, convert: Callable[[Any], Any]) -> Any:
+    if structure is None:
+        return next(leaves)
+    if isinstance(structure, Static):
+        return convert(structure.value)
+    kind, keys, children = structure
+    items = [next(leaves) if x is None else _assemble(x, leaves, convert) for x in children]
+    if keys is not None:
+        return kind(zip(keys, items))
+    return kind(items) if kind is tuple or kind is list else convert(kind)._make(items)
+
+
+def unflatten(
+    structure: Structure, leaves: Iterable, convert: Callable[[Any], Any] = _as_is
+) -> Any:
+    """The nested value with these leaves. `convert` is applied to static values and to classes."""
+    return _assemble(structure, iter(leaves), convert)
+
+
+def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
+    leaves, structure = flatten(value)
+    return unflatten(structure, map(function, leaves))
+
+
+def statics(structure: Structure) -> list:
+    if isinstance(structure, Branch):
+        return [value for child in structure.children for value in statics(child)]
+    return [] if structure is None else [structure.value]
+
+
+def leaves_like(structure: Structure, value: Any, what: str, shared: tuple[type, ...] = ()) -> list:
+    """What `value` holds at each leaf of `structure`. A value of a `shared` type fills a branch."""
+    if not isinstance(structure, Branch):
+        return [value] if structure is None else []
+    kind, keys, children = structure
+    if isinstance(value, shared):
+        items = [value] * len(children)
+    elif keys is not None and isinstance(value, dict) and set(value) == set(keys):
+        items = [value[key] for key in keys]
+    elif keys is None and isinstance(value, tuple | list) and len(value) == len(children):
+        items = list(value)
+    else:
+        wanted = f"the keys {list(keys)}" if keys is not None else f"{len(children)} items"
+        raise DerivantError(
+            f"The form of {what} does not match: expected a {kind.__name__} with {wanted}.",
+            "Nest it in the same way as the values that it belongs to.",
+        )
+    return [
+        x for child, item in zip(children, items) for x in leaves_like(child, item, what, shared)
+    ]
