@@ -1,0 +1,126 @@
+"""One measurement, in a process of its own.
+
+    python -m benchmarks.measure FILE WORKLOAD SCALE CONTENDER    # a contender
+    python -m benchmarks.measure FILE                             # the machine
+
+Either writes a JSON record to FILE.
+"""
+
+import importlib
+import json
+import os
+import statistics
+import sys
+import time
+import timeit
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import scipy.sparse as sp
+
+from . import load
+from .workload import Contender
+
+# Imported before the clock starts, with what each library would import on first use.
+IMPORTS = {
+    "derivant": ["derivant", "pyopencl", "sympy", "networkx", "opt_einsum", "scipy.linalg"],
+    "jax": ["jax"],
+    "jax-asdex": ["jax", "asdex"],
+    "torch": ["torch", "torch.func", "torch._dynamo", "torch._inductor.compile_fx"],
+    "casadi": ["casadi"],
+    "sympy": ["sympy"],
+    "symengine": ["symengine"],
+}
+
+
+def median_time(fn, args=(), duration=0.7) -> float:
+    """The median of warm calls. Short calls are timed in batches of about a millisecond."""
+    names = {f"a{k}": a for k, a in enumerate(args)}
+    timer = timeit.Timer(f"fn({', '.join(names)})", globals={"fn": fn, **names})
+
+    def sample(batch, seconds, least):
+        times, end = [], time.perf_counter() + seconds
+        while len(times) < least or time.perf_counter() < end:
+            times.append(timer.timeit(batch) / batch)
+        return statistics.median(times)
+
+    rough = sample(1, duration / 3, 1)
+    return sample(max(1, int(1e-3 / rough)), duration, 5 if rough < duration else 3)
+
+
+def leaves(result) -> list:
+    if isinstance(result, tuple | list):
+        return [leaf for part in result for leaf in leaves(part)]
+    return [result.tocsr() if sp.issparse(result) else np.asarray(result)]
+
+
+def size_in_bytes(array) -> int:
+    """A sparse matrix counts as CSR with 32-bit indices."""
+    if sp.issparse(array):
+        return array.data.nbytes + 4 * (array.nnz + array.shape[0] + 1)
+    return array.nbytes
+
+
+def fingerprint(array) -> dict:
+    """An array's size, its norm, and eight sums of its entries with pseudo-random signs.
+
+    A sign depends on the entry's flat position alone, so storage makes no difference. The sums
+    of two arrays differ by about the norm of the arrays' difference.
+    """
+    if sp.issparse(array):
+        entries = array.tocoo()
+        values, bits = entries.data, np.ravel_multi_index(entries.coords, array.shape)
+    else:
+        values, bits = array.ravel(), np.arange(array.size)
+    values, bits = values.astype(np.float64), bits.astype(np.uint64) + np.uint64(1)
+    for _ in range(3):
+        bits *= np.uint64(0x9E3779B97F4A7C15)
+        bits ^= bits >> np.uint64(32)
+    signs = bits.astype(np.uint8)
+    return {
+        "size": int(np.prod(array.shape)),
+        "dtype": array.dtype.name,
+        "norm": float(np.linalg.norm(values)),
+        "sums": [float(np.sum(np.where(signs >> k & 1, values, -values))) for k in range(8)],
+    }
+
+
+def measure_contender(name: str, scale: str, who: str) -> dict:
+    library, _, variant = who.partition("-")
+    for module in IMPORTS.get(who, IMPORTS[library]):
+        importlib.import_module(module)
+    workload, ours = load(name, float(scale)), library == "derivant"
+
+    start = time.perf_counter()
+    fn, args, read = Contender(*workload.derivant(variant)) if ours else workload.peers[who]()
+    result = fn(*args)
+    setup = time.perf_counter() - start
+
+    del result  # so that its memory can be used again, as in a solver's loop
+    seconds = median_time(fn, args)
+    outputs = leaves(read(fn(*args)))
+    return {
+        "time": seconds,
+        "setup": setup,
+        "outputs": [fingerprint(array) for array in outputs],
+        "bytes": sum(map(size_in_bytes, [*workload.args, *outputs])),
+        "workspace": int(fn.program(*args).workspace_bytes) if ours else None,
+    }
+
+
+def measure_machine() -> dict:
+    """Bytes read and written a second by a copy, and operations a second by BLAS, on all cores."""
+    cores = os.cpu_count()
+    source, target = np.ones((2, cores, 2**24 // cores))
+    with ThreadPoolExecutor(cores) as pool:
+        copy = median_time(lambda: list(pool.map(np.copyto, target, source)))
+    machine = {"cores": cores, "bandwidth": 2 * source.nbytes / copy}
+    for dtype in ("float64", "float32"):
+        machine[dtype] = 2 * 1536**3 / median_time(np.matmul, np.ones((3, 1536, 1536), dtype))
+    return machine
+
+
+if __name__ == "__main__":
+    path, *task = sys.argv[1:]
+    Path(path).write_text(json.dumps(measure_contender(*task) if task else measure_machine()))

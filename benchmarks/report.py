@@ -1,0 +1,229 @@
+"""From measurements to checked ratios, Markdown tables and a chart."""
+
+from dataclasses import dataclass
+from statistics import geometric_mean
+
+TOLERANCES = {"float64": 1e-9, "float32": 1e-3}  # relative to an output's norm
+
+# Against the fastest peer: the geometric mean, and the least for any one workload.
+TARGETS = {"sparse": (6, 2), "fused": (2, 1), "blas": (1.2, None), "loops": (2, None)}
+SMALL_TARGETS = {"jax": 5, "sympy": 2, "casadi": 0.5}
+SETUP_TARGET, SETUP_LIMIT, EQUATIONS_TARGET, WORKSPACE_LIMIT = 3, 2, 10, 3
+
+
+def agree(a: dict, b: dict) -> bool:
+    """Whether two records hold the same outputs, by their fingerprints. NaN agrees with nothing."""
+    return len(a["outputs"]) == len(b["outputs"]) and all(
+        (x["size"], x["dtype"]) == (y["size"], y["dtype"])
+        and all(
+            abs(s - t) <= TOLERANCES[x["dtype"]] * x["norm"] for s, t in zip(x["sums"], y["sums"])
+        )
+        for x, y in zip(a["outputs"], b["outputs"])
+    )
+
+
+@dataclass
+class Row:
+    """One workload's records. Those that disagree with the reference become errors."""
+
+    name: str
+    family: str
+    operations: float
+    target: float | None
+    peers: dict[str, dict]
+    ours: dict[str, dict]
+
+    def __post_init__(self):
+        # The reference is the peer that most peers agree with; failing that, one of our back ends.
+        finished = list((timed(self.peers) or timed(self.ours)).values())
+        self.reference = max(
+            finished, key=lambda a: sum(agree(a, b) for b in finished), default=None
+        )
+        self.peers, self.ours = self.checked(self.peers), self.checked(self.ours)
+
+    def checked(self, records: dict) -> dict:
+        return {
+            who: r if "error" in r or agree(self.reference, r) else {"error": "result disagrees"}
+            for who, r in records.items()
+        }
+
+    def problems(self) -> list[str]:
+        records = (self.ours | self.peers).items()
+        return [f"{self.name}, {who}: {r['error']}" for who, r in records if "error" in r]
+
+    def fastest(self, library: str = "") -> str | None:
+        times = {w: r["time"] for w, r in timed(self.peers).items() if w.startswith(library)}
+        return min(times, key=times.get, default=None)
+
+    def ratio(self, backend: str, field: str = "time", library: str = "") -> float | None:
+        """The fastest peer's figure over ours: above 1, we win."""
+        peer, ours = self.fastest(library), self.ours[backend]
+        return self.peers[peer][field] / ours[field] if peer and field in ours else None
+
+    def floor(self, machine: dict) -> float | None:
+        if self.reference is None or "error" in machine:
+            return None
+        rate = machine[self.reference["outputs"][0]["dtype"]]
+        return max(self.reference["bytes"] / machine["bandwidth"], self.operations / rate)
+
+    def workspace(self, backend: str) -> float | None:
+        ours = self.ours[backend]
+        return None if "error" in ours else ours["workspace"] / ours["bytes"]
+
+
+def timed(records: dict) -> dict:
+    return {who: record for who, record in records.items() if "error" not in record}
+
+
+def digits(value: float) -> str:
+    return f"{float(f'{value:.3g}'):g}"
+
+
+def seconds(value: float | None) -> str:
+    if value is None:
+        return "-"
+    unit, size = next((u for u in [("s", 1), ("ms", 1e-3)] if value >= u[1]), ("us", 1e-6))
+    return f"{digits(value / size)} {unit}"
+
+
+def times(value: float | None) -> str:
+    return "-" if value is None else f"{digits(value)}x"
+
+
+def describe(record: dict) -> str:
+    return record.get("error") or f"{seconds(record['time'])} (set-up {seconds(record['setup'])})"
+
+
+def table(header: list[str], lines: list[list[str]]) -> str:
+    return "\n".join(f"| {' | '.join(line)} |" for line in [header, ["---"] * len(header), *lines])
+
+
+def figures_table(rows: list[Row], backends: list[str], machine: dict) -> str:
+    header = ["family", "workload", "floor", "fastest peer", "its time", "its set-up"]
+    for backend in backends:
+        header += [backend, "ratio", "over floor", "set-up", "set-up ratio", "workspace"]
+    lines = []
+    for row in rows:
+        floor, who = row.floor(machine), row.fastest()
+        peer = [seconds(row.peers.get(who, {}).get(field)) for field in ("time", "setup")]
+        line = [row.family, row.name, seconds(floor), who or "none: unchecked", *peer]
+        for backend in backends:
+            ours = row.ours[backend]
+            line += [
+                ours.get("error") or seconds(ours["time"]),
+                times(row.ratio(backend)),
+                times(ours["time"] / floor if floor and "time" in ours else None),
+                seconds(ours.get("setup")),
+                times(row.ratio(backend, "setup")),
+                times(row.workspace(backend)),
+            ]
+        lines.append(line)
+    return table(header, lines)
+
+
+def goals(rows: list[Row], backend: str):
+    """Yield each target as (what, how figures combine, the figures, the bound, its format).
+
+    A bound is an upper one where the figures combine by `max`, and otherwise a lower one.
+    """
+    for family, (mean, least) in TARGETS.items():
+        ratios = [row.ratio(backend) for row in rows if row.family == family]
+        yield f"{family}, geometric mean", geometric_mean, ratios, mean, times
+        if least:
+            yield f"{family}, worst", min, ratios, least, times
+    for row in rows:
+        if row.target:
+            yield f"{row.family}, {row.name}", min, [row.ratio(backend)], row.target, times
+    for library, bound in SMALL_TARGETS.items():
+        ratios = [row.ratio(backend, library=library) for row in rows if row.family == "small"]
+        yield f"small, worst against {library}", min, ratios, bound, times
+    ratios = [row.ratio(backend, "setup") for row in rows]
+    yield "set-up, geometric mean", geometric_mean, ratios, SETUP_TARGET, times
+    waits = [r.ours[backend].get("setup") for r in rows if r.family not in ("small", "loops")]
+    yield "set-up, longest of the vectorised", max, waits, SETUP_LIMIT, seconds
+    ratios = [row.ratio(backend, "setup", "sympy") for row in rows if row.name == "pendulum"]
+    yield "pendulum, equations to first value, against sympy", min, ratios, EQUATIONS_TARGET, times
+    shares = [row.workspace(backend) for row in rows if row.family in ("sparse", "fused")]
+    yield "workspace, largest of sparse and fused", max, shares, WORKSPACE_LIMIT, times
+
+
+def targets_table(rows: list[Row], backends: list[str]) -> str:
+    lines = {}
+    for backend in backends:
+        for what, combine, figures, bound, show in goals(rows, backend):
+            if not figures:
+                continue
+            known, upper = [f for f in figures if f is not None], combine is max
+            value = combine(known) if known else None
+            if len(known) < len(figures):
+                verdict = f"{len(known)} of {len(figures)} measured"
+            else:
+                verdict = "met" if (value <= bound if upper else value >= bound) else "missed"
+            line = lines.setdefault(
+                what, [what, f"at {'most' if upper else 'least'} {show(bound)}"]
+            )
+            line.append(f"{show(value)} ({verdict})")
+    return table(["measure", "target", *backends], list(lines.values()))
+
+
+def equations_table(row: Row) -> str:
+    records = {f"derivant-{backend}": r for backend, r in row.ours.items()} | row.peers
+    lines = [[who, r.get("error") or seconds(r["setup"])] for who, r in records.items()]
+    return table([row.name, "from equations to the first Jacobian value"], lines)
+
+
+def peers_table(rows: list[Row]) -> str:
+    lines = [
+        [row.name, "; ".join(f"{who} {describe(r)}" for who, r in row.peers.items())]
+        for row in rows
+    ]
+    return table(["workload", "every peer"], lines)
+
+
+def markdown(results: dict, rows: list[Row]) -> str:
+    machine, backends = results["machine"], results["backends"]
+    parts = [
+        f"Scale {results['scale']:g}. A ratio is the fastest peer's time over ours. Set-up is the "
+        "time to the first result with cold caches. Workspace is over input and output bytes."
+    ]
+    if "error" not in machine:
+        parts.append(
+            f"A floor is the larger of bytes over {machine['bandwidth'] / 1e9:.0f} GB/s and "
+            f"operations over {machine['float64'] / 1e9:.0f} GFLOP/s "
+            f"({machine['float32'] / 1e9:.0f} in float32), on {machine['cores']} cores. "
+            "Data that fits in a cache can beat it."
+        )
+    if results["peers_from"]:
+        parts.append(f"**Peers and floors are from an earlier run: {results['peers_from']}.**")
+    parts.append(figures_table(rows, backends, machine))
+    if backends:
+        parts.append(targets_table(rows, backends))
+    parts += [equations_table(row) for row in rows if row.name == "pendulum"]
+    if not results["peers_from"] and any(row.peers for row in rows):
+        parts.append(peers_table(rows))
+    if problems := [f"- {problem}" for row in rows for problem in row.problems()]:
+        parts.append("\n".join(["Not counted:", "", *problems]))
+    return "\n\n".join(parts)
+
+
+def chart(rows: list[Row], backends: list[str], path) -> None:
+    """Bars of each ratio on a log axis, which start at 1 so that a loss points left."""
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(8, 1.2 + 0.4 * len(rows)), layout="constrained")
+    axes = figure.subplots()
+    for k, backend in enumerate(backends):
+        ratios, height = [row.ratio(backend) for row in rows], 0.8 / len(backends)
+        places = [i - 0.4 + (k + 0.5) * height for i in range(len(rows))]
+        bars = axes.barh(places, [(r or 1) - 1 for r in ratios], height, left=1, label=backend)
+        axes.bar_label(bars, list(map(times, ratios)), padding=3, fontsize=8)
+    axes.axvline(1, color="black", linewidth=0.8)
+    axes.set_xscale("log")
+    axes.set_xlabel("the fastest peer's time over Derivant's")
+    axes.set_yticks(range(len(rows)), [f"{row.family}: {row.name}" for row in rows])
+    axes.invert_yaxis()
+    axes.use_sticky_edges = False
+    axes.margins(x=0.12, y=0.02)
+    if backends:
+        axes.legend()
+    figure.savefig(path)
