@@ -177,6 +177,8 @@ def _power_partials(y: Formula, x: Formula, n: Formula) -> list:
 
 
 def _gap(a: Formula, b: Formula) -> Formula:
+    if a.number == 0:
+        return -b
     return where(is_infinite(a) & is_infinite(b) & (a == b), 0, a - b)
 
 
