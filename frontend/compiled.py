@@ -17,7 +17,7 @@ from derivant.arrays.constants import graph_dtype
 from derivant.backends import Program, memory
 from derivant.computations.evaluate import evaluate
 from derivant.expressions.errors import DerivantError
-from derivant.expressions.timing import collectors
+from derivant.expressions.timing import collectors, span
 from derivant.specialisation import Specialisation
 from derivant.tensor import Tensor, as_tensor
 from derivant.tracing import running
@@ -102,6 +102,12 @@ class Compiled:
         leaves, form = self._flatten(args, kwargs)
         if (running and tracing.current()) or any(map(_is_traced, leaves)):
             return self._inline(leaves, form, out)
+        if collectors:
+            with span(getattr(self, "__name__", "compiled"), "function", self):
+                return self._run(leaves, form, out)
+        return self._run(leaves, form, out)
+
+    def _run(self, leaves: list, form: trees.Structure, out: Any) -> Any:
         arrays = [*map(_clean, leaves)]
         found = self._specialise(form, leaves, arrays)
         self._shortcut = found.shortcut or _no_shortcut
@@ -112,7 +118,7 @@ class Compiled:
     def program(self, /, *args: Any, **kwargs: Any) -> Program:
         """The program that these arguments would run: its kernels, source and workspace."""
         leaves, form = self._flatten(args, kwargs)
-        return self._specialise(form, leaves, [*map(_clean, leaves)]).program
+        return self._specialise(form, leaves, [*map(_clean, leaves)]).explained
 
     def _flatten(self, args: tuple, kwargs: dict) -> tuple[list, trees.Structure]:
         if self._static:

@@ -1,6 +1,7 @@
 """A function traced and compiled for one kind of arguments, and when that stays valid."""
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -43,6 +44,13 @@ class Specialisation:
         )
         self.holds = checker(self.guards)
         self.shortcut = self._shortcut()
+
+    @cached_property
+    def explained(self) -> backends.Program:
+        """The program as users get it, with an `explain()` that a notebook can show."""
+        from derivant.display.explanation import ExplainedProgram
+
+        return ExplainedProgram(self.program)
 
     def _argument(self, k: int, array: np.ndarray) -> Any:
         if k in self.pinned:

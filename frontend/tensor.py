@@ -192,7 +192,9 @@ class Tensor(ArraySurface):
         )
 
     def __hash__(self) -> int:
-        return hash(self.item()) if not self.shape and self.node.is_static else id(self)
+        if self.shape or not (self.weak or self.node.is_static):
+            return id(self)
+        return hash(self.value("A key of a dict or a set").item())
 
     def item(self, *position: Any) -> Any:
         """One element: a Python number if it is known, else a tensor that promotes as one."""
@@ -241,7 +243,7 @@ class Tensor(ArraySurface):
     def _repr_latex_(self) -> str:
         from derivant import display
 
-        return display.latex(self.node)
+        return rf"$\displaystyle {display.latex(self.node)}$"
 
 
 class _MissingAttribute(DerivantError, AttributeError):

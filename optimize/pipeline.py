@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from derivant.computations import build
 from derivant.computations.nodes import Custom, Node, Scan, Tag, walk
 from derivant.expressions import functions as fn
+from derivant.expressions.rules import is_recording
 from derivant.optimize.contraction import order_contractions
 from derivant.optimize.rewrites import fixed_point
 from derivant.optimize.rewrites.constants import CONSTANTS
@@ -43,7 +44,7 @@ def optimize(nodes: Sequence[Node]) -> list[Node]:
     """The graph to run."""
     key = tuple(map(weakref.ref, nodes))
     known = [_optimized.get((key, k)) for k in range(len(nodes))]
-    if all(known):
+    if all(known) and not is_recording():
         return [node for node in known if node]
     nodes = values_only(nodes)
     if any(isinstance(node, Scan) for node in walk(nodes)):

@@ -1,0 +1,9 @@
+"""The bridge to SymPy: its expressions become graph nodes, and a graph becomes its expressions.
+
+`recipes` reads an expression once into a list of steps, which `operations` gives their meaning.
+"""
+
+from derivant.symbolic.export import to_sympy
+from derivant.symbolic.functions import from_sympy, lambdify
+
+__all__ = ["from_sympy", "lambdify", "to_sympy"]

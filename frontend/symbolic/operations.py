@@ -1,0 +1,208 @@
+"""What each kind of SymPy node does to the values of its arguments.
+
+Values broadcast as in NumPy. The last two axes of a matrix are its own.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+import sympy
+from sympy.codegen import cfunctions, numpy_nodes
+from sympy.matrices import expressions as matrices
+
+from derivant.computations import build, layout
+from derivant.computations.nodes import Node
+from derivant.expressions import functions as fn
+from derivant.expressions.errors import DerivantError
+from derivant.expressions.formula import ScalarFunction
+from derivant.expressions.index import Shape, fixed, identity
+from derivant.tensor import Tensor, as_tensor
+
+# (the floating-point dtype to compute in, operands...) -> result
+Operation = Callable[..., Node]
+
+
+def broadcast(dtype: np.dtype, operands: Iterable[Node]) -> list[Node]:
+    nodes = [build.cast(x, dtype) for x in operands]
+    if not any([x.shape for x in nodes]):
+        return nodes
+    shape = np.broadcast_shapes(*{x.shape for x in nodes})
+    return [layout.broadcast_to(x, shape) for x in nodes]
+
+
+def integers(node: Node, what: str) -> np.ndarray:
+    """The value of a node that must be known while compiling."""
+    # Asking for the value makes the tracer compile for the integer arguments that it depends on.
+    values = Tensor(node).value(what, "Substitute a number for it, or pass it as an int.")
+    if not np.array_equal(values, np.rint(values)):
+        raise DerivantError(f"{what} is {values}, which is not an integer.")
+    return values.astype(np.int64)
+
+
+def filled(dtype: np.dtype, cells: dict[Shape, Node], shape: Shape, leading: bool) -> Node:
+    """An array of these cells, with its own axes before or after those that they broadcast over."""
+    values = broadcast(dtype, cells.values())
+    batch = values[0].shape if values else ()
+    step = 1 if leading else -1
+    whole: Shape = sum([shape, batch][::step], ())
+    parts = [
+        build.scatter(value, sum([tuple(map(fixed, place)), identity(batch)][::step], ()), whole)
+        for place, value in zip(cells, values)
+    ]
+    return build.add_all(parts or [build.zeros(whole, dtype)])
+
+
+def by_numpy(function: Callable[..., Any], conditions: slice = slice(0)) -> Operation:
+    """NumPy code as an operation. The operands in `conditions` are truth values."""
+
+    def operation(dtype: np.dtype, *operands: Node) -> Node:
+        dtypes = [dtype] * len(operands)
+        dtypes[conditions] = [np.dtype(bool)] * len(dtypes[conditions])
+        return as_tensor(function(*[Tensor(build.cast(*x)) for x in zip(operands, dtypes)])).node
+
+    return operation
+
+
+def _mapped(function: ScalarFunction) -> Operation:
+    return lambda dtype, *operands: build.apply(function, *broadcast(dtype, operands))
+
+
+def _folded(function: ScalarFunction) -> Operation:
+    return lambda dtype, *xs: reduce(partial(build.apply, function), broadcast(dtype, xs))
+
+
+def _add(dtype: np.dtype, *terms: Node) -> Node:
+    return build.add_all(broadcast(dtype, terms))
+
+
+def _multiply(dtype: np.dtype, *factors: Node) -> Node:
+    """Numbers come last, so that products that differ in them share the rest."""
+    above, below = [], []
+    for factor in sorted(factors, key=lambda factor: factor.number is not None):
+        if factor.function is fn.divide and factor.operands[0].number == 1:
+            below.append(factor.operands[1])
+        else:
+            above.append(factor)
+    product = _folded(fn.multiply)(dtype, *above or [build.literal(1, dtype)])
+    return _folded(fn.divide)(dtype, product, *below) if below else product
+
+
+def _power(dtype: np.dtype, base: Node, exponent: Node) -> Node:
+    n = exponent.number
+    if n is not None and n < 0:
+        positive = _power(dtype, base, build.literal(-n, dtype))
+        return _mapped(fn.divide)(dtype, build.literal(1, dtype), positive)
+    return _mapped(fn.sqrt)(dtype, base) if n == 0.5 else _mapped(fn.power)(dtype, base, exponent)
+
+
+def _piecewise(*pairs: Tensor) -> Any:
+    result: Any = np.nan
+    for value, condition in zip(pairs[-2::-2], pairs[::-2]):
+        result = np.where(condition, value, result)
+    return result
+
+
+def _scalar_times(scalar: Tensor, matrix: Tensor) -> Tensor:
+    return (scalar[..., None, None] if scalar.shape else scalar) * matrix
+
+
+def matrix_product(is_matrix: Sequence[bool], *factors: Tensor) -> Tensor:
+    product = reduce(np.matmul, [x for x, wanted in zip(factors, is_matrix) if wanted])
+    scalars = [x for x, wanted in zip(factors, is_matrix) if not wanted]
+    return reduce(lambda matrix, scalar: _scalar_times(scalar, matrix), scalars, product)
+
+
+def _size(tensor: Tensor) -> int:
+    return int(integers(tensor.node, "The size or the power of a matrix"))
+
+
+def _constant_matrix(value: int) -> Callable[..., Any]:
+    return lambda m, n: Tensor(build.full((_size(m), _size(n)), value, m.dtype))
+
+
+# The functions that SymPy and the graph both have, by the graph's name for each.
+SHARED: dict[str, Any] = {
+    **{name: getattr(sympy, name) for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
+    **{f"arc{name}": getattr(sympy, f"a{name}") for name in ("sin", "cos", "tan", "tan2")},
+    **{f"arc{name}": getattr(sympy, f"a{name}") for name in ("sinh", "cosh", "tanh")},
+    **{name: getattr(sympy, name) for name in ("exp", "log", "sign", "floor")},
+    "ceil": sympy.ceiling,
+    "absolute": sympy.Abs,
+    "remainder": sympy.Mod,
+    "less": sympy.Lt,
+    "less_equal": sympy.Le,
+    "equal": sympy.Eq,
+    "not_equal": sympy.Ne,
+}
+
+_IN_NUMPY: dict[type, Callable[..., Any]] = {
+    sympy.Gt: np.greater,
+    sympy.Ge: np.greater_equal,
+    sympy.sec: lambda x: 1 / np.cos(x),
+    sympy.csc: lambda x: 1 / np.sin(x),
+    sympy.cot: lambda x: 1 / np.tan(x),
+    sympy.sech: lambda x: 1 / np.cosh(x),
+    sympy.csch: lambda x: 1 / np.sinh(x),
+    sympy.coth: lambda x: 1 / np.tanh(x),
+    sympy.asec: lambda x: np.arccos(1 / x),
+    sympy.acsc: lambda x: np.arcsin(1 / x),
+    sympy.acot: lambda x: np.arctan2(np.where(x < 0, -1, 1).astype(x.dtype), abs(x)),
+    sympy.asech: lambda x: np.arccosh(1 / x),
+    sympy.acsch: lambda x: np.arcsinh(1 / x),
+    sympy.acoth: lambda x: np.arctanh(1 / x),
+    sympy.sinc: lambda x: np.sinc(x / np.pi),
+    sympy.frac: lambda x: x - np.floor(x),
+    sympy.Heaviside: lambda x, at_zero=0.5: np.where(x == 0, at_zero, (np.sign(x) + 1) / 2),
+    # The derivative of a step is 0 here too, as it is when the graph differentiates one.
+    sympy.DiracDelta: lambda x, order=0: np.zeros_like(x),
+    sympy.KroneckerDelta: lambda i, j: (i == j).astype(i.dtype),
+    sympy.im: np.zeros_like,
+    **dict.fromkeys([sympy.re, sympy.conjugate, sympy.UnevaluatedExpr], np.positive),
+    sympy.arg: lambda x: np.arctan2(0, x),
+    cfunctions.expm1: np.expm1,
+    cfunctions.log1p: np.log1p,
+    cfunctions.exp2: np.exp2,
+    cfunctions.log2: np.log2,
+    cfunctions.log10: np.log10,
+    cfunctions.hypot: np.hypot,
+    cfunctions.Sqrt: np.sqrt,
+    cfunctions.Cbrt: np.cbrt,
+    numpy_nodes.logaddexp: np.logaddexp,
+    sympy.erf: fn.from_scipy("erf"),
+    sympy.erfc: fn.from_scipy("erfc"),
+    sympy.gamma: fn.from_scipy("gamma"),
+    sympy.loggamma: fn.from_scipy("gammaln"),
+    sympy.factorial: lambda n: fn.from_scipy("gamma")(n + 1),
+    sympy.MatAdd: lambda *terms: reduce(np.add, terms),
+    sympy.HadamardProduct: lambda *factors: reduce(np.multiply, factors),
+    sympy.HadamardPower: np.power,
+    sympy.KroneckerProduct: lambda *factors: reduce(np.kron, factors),
+    **dict.fromkeys([sympy.Transpose, sympy.Adjoint], lambda A: np.swapaxes(A, -1, -2)),
+    sympy.Inverse: lambda A, _=None: np.linalg.inv(A),
+    sympy.MatPow: lambda A, n: np.linalg.matrix_power(A, _size(n)),
+    sympy.Trace: lambda A: np.trace(A, axis1=-2, axis2=-1),
+    sympy.Determinant: np.linalg.det,
+    sympy.DiagMatrix: lambda v: np.diag(v.ravel()),
+    matrices.DotProduct: lambda a, b: a.ravel() @ b.ravel(),
+    sympy.Identity: lambda n: np.diag(Tensor(build.full((_size(n),), 1, n.dtype))),
+    sympy.ZeroMatrix: _constant_matrix(0),
+    sympy.OneMatrix: _constant_matrix(1),
+}
+
+OPERATIONS: dict[type, Operation] = {
+    **{kind: _mapped(getattr(fn, name)) for name, kind in SHARED.items()},
+    **{kind: by_numpy(function) for kind, function in _IN_NUMPY.items()},
+    sympy.Add: _add,
+    sympy.Mul: _multiply,
+    sympy.Pow: _power,
+    sympy.Max: _folded(fn.maximum),
+    sympy.Min: _folded(fn.minimum),
+    sympy.And: by_numpy(lambda *xs: reduce(np.logical_and, xs), slice(None)),
+    sympy.Or: by_numpy(lambda *xs: reduce(np.logical_or, xs), slice(None)),
+    sympy.Xor: by_numpy(lambda *xs: reduce(np.logical_xor, xs), slice(None)),
+    sympy.Not: by_numpy(np.logical_not, slice(None)),
+    sympy.ITE: by_numpy(np.where, slice(None)),
+    sympy.Piecewise: by_numpy(_piecewise, slice(1, None, 2)),
+}
