@@ -79,7 +79,7 @@ class ScalarFunction:
 
 
 def _named(name: str) -> ScalarFunction:
-    import derivant.expressions.functions  # noqa: F401  (fills the table)
+    import derivant.expressions.special  # noqa: F401  (fills the table)
 
     return FUNCTIONS[name]
 

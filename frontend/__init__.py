@@ -23,6 +23,7 @@ from derivant.expressions.errors import DerivantError
 from derivant.graphs import compile, simplify
 from derivant.loops import fori_loop, scan
 from derivant.nans import debug_nans
+from derivant.numpy_api.special import sigmoid_cross_entropy
 from derivant.solvers.equations import fixed_point, implicit, root
 from derivant.solvers.nonlinear import NonlinearProblem
 from derivant.solvers.scipy_forms import (
@@ -89,6 +90,7 @@ __all__ = [
     "shared_array",
     "shared_name",
     "shared_results",
+    "sigmoid_cross_entropy",
     "simplify",
     "spy",
     "stop_gradient",

@@ -6,12 +6,18 @@ Each function is a short composition of the graph's producers, with no derivativ
 
 from derivant.arrays.table import IMPLEMENTATIONS
 from derivant.numpy_api import (  # noqa: F401
+    calculus,
     creation,
     elementwise,
     joining,
+    linalg,
+    lookup,
     products,
     reductions,
+    selection,
     shapes,
+    special,
+    ufunc_methods,
 )
 from derivant.numpy_api.registry import call_function
 from derivant.numpy_api.ufuncs import call_ufunc, operate

@@ -67,11 +67,11 @@ def in_pairs(combine: Combine, a: Tensor) -> Tensor:
     return result
 
 
-def running(combine: Combine, a: Tensor, axis: int) -> Tensor:
+def running(combine: Combine, a: Tensor, axis: int, is_associative: bool = True) -> Tensor:
     """The running combination along an axis, with work in proportion to its length."""
     a = np.moveaxis(a, axis, 0)
     result = a.copy()
-    if len(a) <= _ONE_BY_ONE:
+    if len(a) <= _ONE_BY_ONE or not is_associative:
         for k in range(1, len(a)):
             result[k] = combine(result[k - 1], a[k])
     else:

@@ -155,6 +155,11 @@ def implements(*names: str) -> Callable[[Function], Function]:
 
         @functools.wraps(body)
         def implementation(*arguments: Any, **options: Any) -> Any:
+            for argument in arguments:
+                if isinstance(argument, ArraySurface) and not isinstance(argument, Tensor):
+                    return argument.__array_function__(
+                        real_function(names[0]), (), arguments, options
+                    )
             try:
                 return binder()(arguments, options)
             except Untraceable:

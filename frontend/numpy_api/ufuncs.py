@@ -8,6 +8,7 @@ import numpy as np
 
 from derivant.arrays import constants
 from derivant.arrays.constants import Untraceable, graph_dtype
+from derivant.arrays.surface import ArraySurface
 from derivant.arrays.table import IMPLEMENTATIONS, Function
 from derivant.computations import build, layout
 from derivant.computations.nodes import Node
@@ -197,10 +198,9 @@ def _call(ufunc: np.ufunc, operands: tuple, options: dict) -> Any:
 
 
 def call_ufunc(ufunc: np.ufunc, method: str, operands: tuple, options: dict) -> Any:
-    if method == "__call__" and any([hasattr(type(x), "selects") for x in operands]):
-        from derivant.numpy_api.selection import apply_to_selections
-
-        return apply_to_selections(ufunc, operands, options)
+    for operand in operands:
+        if isinstance(operand, ArraySurface) and not isinstance(operand, Tensor):
+            return operand.__array_ufunc__(ufunc, method, *operands, **options)
     try:
         if method == "__call__":
             return _call(ufunc, operands, options)

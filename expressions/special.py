@@ -1,0 +1,144 @@
+"""The scalar functions of scipy.special that no short composition gives accurately."""
+
+import math
+from collections.abc import Sequence
+
+from derivant.expressions import functions as fn
+from derivant.expressions.errors import DerivantError
+from derivant.expressions.formula import Formula, Masked, ScalarFunction
+from derivant.expressions.functions import exp, from_scipy, log, where
+
+_POSITIVE = (0.2, 3.0)
+_ERF_SLOPE = 2 / math.sqrt(math.pi)
+_ROOT_TWO = math.sqrt(2)
+_ROOT_TWO_PI = math.sqrt(2 * math.pi)
+# B2, B4, ...
+_BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)
+_POLYGAMMA_ORDERS = 9
+
+
+def _special(name: str, *rules: object, **facts: object) -> ScalarFunction:
+    return ScalarFunction(name, from_scipy(name), *rules, **facts)  # type: ignore[arg-type]
+
+
+def series(coefficients: Sequence[float], x: Formula) -> Formula:
+    """The polynomial with these coefficients, from the constant term up."""
+    total = x.lift(coefficients[-1])
+    for coefficient in coefficients[-2::-1]:
+        total = total * x + coefficient
+    return total
+
+
+# The error function and its relatives
+
+
+def _erfcx(x: Formula) -> Formula:
+    odd_products = [math.prod(range(1, 2 * k, 2)) for k in range(17)]
+    asymptotic = series(odd_products, -0.5 / (x * x)) * (_ERF_SLOPE / 2) / x
+    return where(x > 8, asymptotic, exp(x * x) * erfc(x))
+
+
+def _normal_quantile(tail: Formula, centre: Formula) -> Formula:
+    """The z >= 0 with that probability above it, and `centre` = 0.5 - `tail` from 0 to it."""
+    t = fn.sqrt(-2 * log(tail))
+    # Abramowitz and Stegun 26.2.23 is within 5e-4, and each of Halley's steps cubes the error.
+    above, below = (2.515517, 0.802853, 0.010328), (1, 1.432788, 0.189269, 0.001308)
+    z = where(centre < 0.01, centre * _ROOT_TWO_PI, t - series(above, t) / series(below, t))
+    for _ in range(2):
+        u = z / _ROOT_TWO
+        excess = where(centre < 0.25, 0.5 * erf(u) - centre, tail - 0.5 * erfc(u))
+        step = excess * _ROOT_TWO_PI / exp(-0.5 * z * z)
+        z = z - step / (1 + 0.5 * z * step)
+    return where(tail == 0, math.inf, z)
+
+
+erf = _special("erf", "erf", lambda y, x: [_ERF_SLOPE * exp(-x * x)])
+erfc = _special("erfc", "erfc", lambda y, x: [-_ERF_SLOPE * exp(-x * x)])
+erfcx = _special("erfcx", None, lambda y, x: [2 * x * y - _ERF_SLOPE], _erfcx)
+erfinv = _special(
+    "erfinv",
+    partials=lambda y, x: [exp(y * y) / _ERF_SLOPE],
+    expand=lambda x: fn.copysign(_normal_quantile((1 - abs(x)) / 2, abs(x) / 2), x) / _ROOT_TWO,
+    domain=(-0.9, 0.9),
+)
+ndtri = _special(
+    "ndtri",
+    partials=lambda y, p: [_ROOT_TWO_PI * exp(0.5 * y * y)],
+    expand=lambda p: fn.copysign(_normal_quantile(fn.minimum(p, 1 - p), abs(p - 0.5)), p - 0.5),
+    domain=(0.1, 0.9),
+)
+
+# The gamma function and its logarithmic derivatives
+
+
+def _cotangent_derivative(order: int, x: Formula) -> Formula:
+    """That derivative of pi * cot(pi * x), which is a polynomial in the cotangent."""
+    coefficients = [0.0, math.pi]
+    for _ in range(order):
+        slope = [k * c for k, c in enumerate(coefficients)][1:]
+        coefficients = [-math.pi * (a + b) for a, b in zip([*slope, 0, 0], [0, 0, *slope])]
+    turn = x - fn.rint(x)
+    return series(coefficients, fn.sin(math.pi * (0.5 - abs(turn))) / fn.sin(math.pi * turn))
+
+
+def _positive_polygamma(order: int, x: Formula) -> Formula:
+    """By the recurrence, up to where the asymptotic series is exact to rounding."""
+    steps, factorial = 10 + order, math.factorial(order)
+    r = 1 / (x + steps)
+    weights = [
+        b * math.gamma(2 * k + order) / math.gamma(2 * k + 1) for k, b in enumerate(_BERNOULLI, 1)
+    ]
+    total = r**order * (0.5 * factorial * r + r * r * series(weights, r * r))
+    total = total + (math.gamma(order) * r**order if order else -log(x + steps))
+    for k in range(steps)[::-1]:
+        total = total + factorial * (1 / (x + k if k else x)) ** (order + 1)
+    return total if order % 2 else -total
+
+
+def _polygamma(order: int) -> ScalarFunction:
+    def expand(x: Formula) -> Formula:
+        positive = _positive_polygamma(order, where(x < 0, 1 - x, x))
+        reflected = (-1) ** order * positive - _cotangent_derivative(order, x)
+        pole = (-1) ** (order + 1) * math.inf if order else math.nan
+        return where(x < 0, where(x == fn.floor(x), pole, reflected), positive)
+
+    return ScalarFunction(
+        f"polygamma{order}" if order else "digamma",
+        (lambda x: from_scipy("polygamma")(order, x)) if order else from_scipy("digamma"),
+        partials=lambda y, x: [polygamma(order + 1)(x)],
+        expand=expand,
+        domain=_POSITIVE,
+    )
+
+
+_POLYGAMMAS = [_polygamma(order) for order in range(_POLYGAMMA_ORDERS)]
+
+
+def polygamma(order: int) -> ScalarFunction:
+    if not 0 <= order < _POLYGAMMA_ORDERS:
+        raise DerivantError(
+            f"This needs polygamma of order {order}; orders 0 to {_POLYGAMMA_ORDERS - 1} exist."
+        )
+    return _POLYGAMMAS[order]
+
+
+digamma = polygamma(0)
+gammaln = _special("gammaln", "lgamma", lambda y, x: [digamma(x)], domain=_POSITIVE)
+gamma = _special("gamma", "tgamma", lambda y, x: [y * digamma(x)], domain=_POSITIVE)
+
+# Products that are 0 at x = 0. A `where` would lose their slope there.
+
+xlogy = _special(
+    "xlogy",
+    partials=lambda _, x, y: [log(y), Masked((x != 0) | (y != 0), x / y)],
+    expand=lambda x, y: where((x == 0) & (y == y), 0, x * log(y)),
+    domain=_POSITIVE,
+    arity=2,
+)
+xlog1py = _special(
+    "xlog1py",
+    partials=lambda _, x, y: [fn.log1p(y), Masked((x != 0) | (y != -1), x / (1 + y))],
+    expand=lambda x, y: where((x == 0) & (y == y), 0, x * fn.log1p(y)),
+    domain=_POSITIVE,
+    arity=2,
+)

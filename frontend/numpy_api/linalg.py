@@ -1,0 +1,218 @@
+"""numpy.linalg and scipy.linalg."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from derivant.arrays.regions import Region
+from derivant.computations import linear_algebra
+from derivant.expressions.index import identity
+from derivant.numpy_api.creation import eye
+from derivant.numpy_api.elementwise import floating
+from derivant.numpy_api.registry import Axes, Operand, implements, unsupported
+from derivant.numpy_api.shapes import axes_in, sliding_window_view
+from derivant.numpy_api.ufuncs import common_shape
+from derivant.tensor import Tensor, fitted, tiled
+
+
+class SlogdetResult(NamedTuple):
+    sign: Tensor
+    logabsdet: Tensor
+
+
+class EighResult(NamedTuple):
+    eigenvalues: Tensor
+    eigenvectors: Tensor
+
+
+def _square(a: Tensor) -> Tensor:
+    if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
+        raise ValueError(f"the matrix must be square, but its shape is {a.shape}")
+    return floating(a)
+
+
+def _unit(a: Tensor) -> Tensor:
+    return eye(a.shape[-1], dtype=a.dtype)
+
+
+@implements("linalg.solve")
+def solve(a: Tensor, b: Tensor) -> Tensor:
+    a, columns = _square(a), floating(b[:, None] if b.ndim == 1 else b)
+    if columns.shape[-2:-1] != a.shape[-1:]:
+        raise ValueError(f"a right-hand side of shape {b.shape} does not fit a matrix {a.shape}")
+    batch, dtype = common_shape([a.shape[:-2], columns.shape[:-2]]), np.result_type(a, columns)
+    x = Tensor(
+        linear_algebra.solve(*[fitted(m, batch + m.shape[-2:], dtype) for m in (a, columns)])
+    )
+    return x[..., 0] if b.ndim == 1 else x
+
+
+@implements("linalg.inv", "scipy.linalg.inv")
+def inv(a: Tensor, overwrite_a: bool = False, check_finite: bool = True) -> Tensor:
+    return Tensor(linear_algebra.inverse(_square(a).node))
+
+
+@implements("linalg.det", "scipy.linalg.det")
+def det(a: Tensor, overwrite_a: bool = False, check_finite: bool = True) -> Tensor:
+    return Tensor(linear_algebra.determinant(_square(a).node))
+
+
+@implements("linalg.slogdet")
+def slogdet(a: Tensor) -> SlogdetResult:
+    both = Tensor(linear_algebra.sign_and_log_determinant(_square(a).node))
+    return SlogdetResult(both[..., 0].copy(), both[..., 1].copy())
+
+
+@implements("linalg.cholesky")
+def cholesky(a: Tensor, *, upper: bool = False) -> Tensor:
+    if upper:
+        return cholesky(_square(a).mT).mT
+    return Tensor(linear_algebra.cholesky(_square(a).node))
+
+
+@implements("linalg.eigh")
+def eigh(a: Tensor, UPLO: str = "L") -> EighResult:
+    lower = _square(a).mT if UPLO.upper() == "U" else _square(a)
+    both = Tensor(linear_algebra.eigensystem(lower.node))
+    return EighResult(both[..., 0, :], both[..., 1:, :])
+
+
+@implements("linalg.eigvalsh")
+def eigvalsh(a: Tensor, UPLO: str = "L") -> Tensor:
+    return eigh(a, UPLO).eigenvalues
+
+
+@implements("linalg.matrix_power")
+def matrix_power(a: Tensor, n: int) -> Tensor:
+    _square(a)
+    if n < 0:
+        return matrix_power(inv(a), -n)
+    if n < 2:
+        return a if n else np.full_like(a, _unit(a))
+    half = matrix_power(a, n // 2)
+    return half @ half @ a if n % 2 else half @ half
+
+
+@implements("linalg.trace")
+def trace(x: Tensor, *, offset: int = 0, dtype: Any = None) -> Tensor:
+    return np.trace(x, offset, -2, -1, dtype)
+
+
+@implements("linalg.diagonal")
+def diagonal(x: Tensor, *, offset: int = 0) -> Tensor:
+    return np.diagonal(x, offset, -2, -1)
+
+
+@implements("linalg.vector_norm")
+def vector_norm(x: Tensor, *, axis: Axes = None, keepdims: bool = False, ord: Any = 2) -> Tensor:
+    x, over = floating(x), {"axis": axis, "keepdims": keepdims}
+    if isinstance(ord, str):
+        raise ValueError(f"there is no vector norm of order {ord!r}")
+    if ord == 2:
+        return np.sqrt(np.sum(x * x, **over))
+    if ord == np.inf:
+        return np.max(abs(x), **over, initial=None if x.size else 0)
+    if ord == -np.inf:
+        return np.min(abs(x), **over)
+    if ord == 0:
+        return np.sum(x != 0, **over, dtype=x.dtype)
+    return np.sum(abs(x) ** float(ord), **over) ** (1 / float(ord))
+
+
+@implements("linalg.norm", "scipy.linalg.norm")
+def norm(
+    x: Tensor, ord: Any = None, axis: Axes = None, keepdims: bool = False, check_finite: bool = True
+) -> Tensor:
+    axes = axes_in(axis, x.ndim)
+    if ord is None or (len(axes) == 2 and ord in ("fro", "f")):
+        return vector_norm(x, axis=axis, keepdims=keepdims)
+    if len(axes) == 1:
+        return vector_norm(x, axis=axis, keepdims=keepdims, ord=ord)
+    if len(axes) != 2 or ord not in (1, -1, np.inf, -np.inf):
+        raise unsupported(f"A norm of order {ord!r} over {len(axes)} axes")
+    sums = np.sum(abs(floating(x)), axes[abs(ord) != 1], keepdims=True)
+    return (np.max if ord > 0 else np.min)(sums, axes, keepdims=keepdims)
+
+
+@implements("linalg.matrix_norm")
+def matrix_norm(x: Tensor, *, keepdims: bool = False, ord: Any = "fro") -> Tensor:
+    return norm(x, ord, (-2, -1), keepdims)
+
+
+def _triangle(a: Tensor, lower: bool, diagonal: bool = True) -> Tensor:
+    return np.tril(a, diagonal - 1) if lower else np.triu(a, 1 - diagonal)
+
+
+@implements("scipy.linalg.solve")
+def scipy_solve(
+    a: Tensor,
+    b: Tensor,
+    lower: bool = False,
+    overwrite_a: bool = False,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+    assume_a: str | None = None,
+    transposed: bool = False,
+) -> Tensor:
+    if assume_a in ("sym", "symmetric", "her", "hermitian", "pos", "positive definite"):
+        a = _triangle(a, lower) + _triangle(a, lower, diagonal=False).mT
+    elif assume_a not in (None, "gen", "general"):
+        raise unsupported(f"scipy.linalg.solve with assume_a={assume_a!r}")
+    return solve(a.mT if transposed else a, b)
+
+
+@implements("scipy.linalg.solve_triangular")
+def solve_triangular(
+    a: Tensor,
+    b: Tensor,
+    trans: Any = 0,
+    lower: bool = False,
+    unit_diagonal: bool = False,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+) -> Tensor:
+    a = _triangle(_square(a), lower, not unit_diagonal)
+    a = a + _unit(a) if unit_diagonal else a
+    return solve(a if trans in (0, "N") else a.mT, b)
+
+
+@implements("scipy.linalg.cholesky")
+def scipy_cholesky(
+    a: Tensor, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
+) -> Tensor:
+    return cholesky(a, upper=not lower)
+
+
+@implements("scipy.linalg.cho_factor")
+def cho_factor(a: Tensor, lower: bool = False, *arguments: Any, **options: Any) -> tuple:
+    return scipy_cholesky(a, lower, *arguments, **options), lower
+
+
+@implements("scipy.linalg.cho_solve")
+def cho_solve(
+    c_and_lower: Operand, b: Tensor, overwrite_b: bool = False, check_finite: bool = True
+) -> Tensor:
+    factor, lower = c_and_lower
+    half = solve_triangular(factor, b, int(not lower), lower)
+    return solve_triangular(factor, half, int(bool(lower)), lower)
+
+
+@implements("scipy.linalg.block_diag")
+def block_diag(*arrs: Tensor) -> Tensor:
+    rows, columns, tiles = 0, 0, []
+    for block in map(np.atleast_2d, arrs):
+        if block.ndim != 2:
+            raise unsupported("block_diag of stacks of matrices")
+        row, column = identity(block.shape)
+        tiles.append((Region((row + rows, column + columns), block.shape), block))
+        rows, columns = rows + block.shape[0], columns + block.shape[1]
+    return tiled((rows, columns), tiles)
+
+
+@implements("scipy.linalg.toeplitz")
+def toeplitz(c: Tensor, r: Tensor | None = None) -> Tensor:
+    r = c if r is None else r
+    if c.ndim != 1 or r.ndim != 1 or not c.size * r.size:
+        raise unsupported("toeplitz of anything but vectors")
+    line = np.concatenate([c[::-1], r[1:]])
+    return sliding_window_view(line, len(r))[::-1].copy()

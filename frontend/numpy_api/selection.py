@@ -1,0 +1,166 @@
+"""Indexing by a boolean mask whose value comes at run time.
+
+`x[mask]` has a length that depends on the data, so it is held as all of x beside the mask. That is
+enough to compute with it elementwise, to reduce it, and to assign it through the same mask.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from derivant.arrays import indexing
+from derivant.arrays.surface import ArraySurface
+from derivant.arrays.table import Function
+from derivant.computations import build
+from derivant.computations.nodes import Node
+from derivant.expressions import functions as fn
+from derivant.expressions.errors import DerivantError
+from derivant.expressions.scalar import neutral
+from derivant.numpy_api.registry import store
+from derivant.numpy_api.shapes import axes_in
+from derivant.tensor import Tensor, as_tensor, fitted
+
+_REDUCTIONS = {np.sum, np.prod, np.mean, np.var, np.std, np.any, np.all}
+_EXTREMA = {np.max: fn.maximum, np.amax: fn.maximum, np.min: fn.minimum, np.amin: fn.minimum}
+_ELEMENTWISE = {np.where, np.clip, np.round, np.sinc, np.copy, np.astype, np.nan_to_num}
+_ELEMENTWISE |= {np.zeros_like, np.ones_like, np.full_like, np.empty_like}
+
+
+def _refuse(*_: Any, **__: Any) -> NoReturn:
+    raise DerivantError(
+        "The length of x[mask] depends on the data, so it can only be used elementwise, reduced "
+        "(sum, mean, max ...), or assigned through the same mask.",
+        "Keep the shape fixed with np.where(mask, x, 0), or pass the mask through static_argnums.",
+    )
+
+
+class Selection(ArraySurface):
+    """`values` where `mask` holds. The mask's axes stand for the one axis of unknown length, and
+    are followed by `trailing` others."""
+
+    def __init__(self, values: Tensor, mask: Node, trailing: int) -> None:
+        self.values, self.mask, self.trailing, self.dtype = values, mask, trailing, values.dtype
+
+    @property
+    def ndim(self) -> int:
+        return self.values.ndim - self.mask.ndim + 1
+
+    @property
+    def axis(self) -> int:
+        return self.ndim - 1 - self.trailing
+
+    @property
+    def condition(self) -> Tensor:
+        return Tensor(self.mask)[(..., *[None] * self.trailing)]
+
+    @property
+    def size(self) -> Any:
+        return np.sum(np.broadcast_to(self.condition, self.values.shape))
+
+    @property
+    def shape(self) -> Any:  # type: ignore[override]
+        before, after = self.values.shape[: self.axis], self.values.shape[::-1][: self.trailing]
+        return (*before, np.sum(Tensor(self.mask)), *after[::-1])
+
+    def lined_up(self, operand: Any) -> Any:
+        """The operand, to be broadcast against `values`."""
+        if not isinstance(operand, Selection):
+            is_array = isinstance(operand, Tensor | np.ndarray | list | tuple)
+            outer = as_tensor(operand).shape[::-1][self.trailing :] if is_array else ()
+            return _refuse() if any(n != 1 for n in outer) else operand
+        is_alike = operand.mask is self.mask and operand.trailing == self.trailing
+        return operand.values if is_alike else _refuse()
+
+    def mapped(self, function: Function, operands: Sequence[Any], options: dict) -> Any:
+        options = {key: self.lined_up(value) for key, value in options.items()}
+        return Selection(
+            function(*map(self.lined_up, operands), **options), self.mask, self.trailing
+        )
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
+        if ufunc is np.matmul and all(np.ndim(x) == 1 for x in operands):
+            return np.sum(operands[0] * operands[1])
+        (out,) = options.pop("out", [None])
+        if method != "__call__" or ufunc.signature or ufunc.nout > 1 or "where" in options:
+            _refuse()
+        result = self.mapped(ufunc, operands, options)
+        if out is None:
+            return result
+        store(result.values, self.lined_up(out))
+        return out
+
+    def __array_function__(
+        self, function: Function, _: Any, arguments: tuple, options: dict
+    ) -> Any:
+        if function in _ELEMENTWISE:
+            return self.mapped(function, arguments, options)
+        if function is np.dot:
+            return np.matmul(*arguments)
+        if function in (np.ndim, np.size, np.shape) and len(arguments) + len(options) == 1:
+            return getattr(self, function.__name__)
+        if function is np.count_nonzero:
+            return np.sum(self != 0, *arguments[1:], **options)
+        if function is np.linalg.norm and len(arguments) == 1 and "ord" not in options:
+            return np.sqrt(np.sum(self * self, **options))
+        if arguments[0] is self and (function in _REDUCTIONS or function in _EXTREMA):
+            return (
+                self._reduced(function, *arguments[1:2], **options)
+                if len(arguments) < 3
+                else _refuse()
+            )
+        return _refuse()
+
+    def _reduced(self, function: Any, axis: Any = None, **options: Any) -> Any:
+        axes, extra = axes_in(axis, self.ndim), self.mask.ndim - 1
+        inner = tuple(k + extra * (k > self.axis) for k in axes)
+        if self.axis not in axes:
+            dropped = 0 if options.get("keepdims") else sum(k > self.axis for k in axes)
+            return Selection(
+                function(self.values, inner, **options), self.mask, self.trailing - dropped
+            )
+        if options.keys() & {"keepdims", "where"}:
+            _refuse()
+        inner += tuple(range(self.axis + 1, self.axis + 1 + extra))
+        if function in _EXTREMA:
+            options.setdefault(
+                "initial", neutral(build.for_dtype(_EXTREMA[function], self.dtype), self.dtype)
+            )
+        return function(self.values, inner, where=self.condition, **options)
+
+    def __getitem__(self, key: Any) -> Selection:
+        """Any index that leaves the axis of unknown length whole, as the first."""
+        first, *rest = key if isinstance(key, tuple) else (key,)
+        is_basic = all(k is None or isinstance(k, int | np.integer | slice) for k in rest)
+        if self.axis or not is_basic or not (isinstance(first, slice) and first == slice(None)):
+            _refuse()
+        values = self.values[(*[first] * self.mask.ndim, *rest)]
+        return Selection(values, self.mask, values.ndim - self.mask.ndim)
+
+    __array__ = __len__ = __iter__ = __bool__ = __float__ = __setitem__ = _refuse
+
+
+def _view(x: Tensor, key: Sequence[indexing.Entry]) -> Selection:
+    """The selection, on a view of x."""
+    key = indexing.spelled_out(key, x.ndim)
+    masks = [k for k, entry in enumerate(key) if indexing.is_array(entry)]
+    advanced = [k for k, entry in enumerate(key) if indexing.is_array(entry) or type(entry) is int]
+    if len(masks) > 1 or advanced[-1] - advanced[0] >= len(advanced):
+        _refuse()
+    before, (mask, *after) = key[: masks[0]], key[masks[0] :]
+    start = sum(map(indexing.dimensions_used, before))
+    indexing.check_mask(mask, x.shape[start : start + mask.ndim])
+    trailing = sum(entry is None or isinstance(entry, slice) for entry in after)
+    return Selection(x[(*before, *[slice(None)] * mask.ndim, *after)], mask, trailing)
+
+
+def select(x: Tensor, key: Sequence[indexing.Entry]) -> Selection:
+    return _view(x.copy(), key)
+
+
+def assign(x: Tensor, key: Sequence[indexing.Entry], value: Any) -> None:
+    target = _view(x, key)
+    values = Tensor(fitted(target.lined_up(value), target.values.shape, x.dtype))
+    target.values[...] = np.where(target.condition, values, target.values)
