@@ -1,13 +1,20 @@
 """From a graph to a program: its results, its index checks, its back end."""
 
+import functools
 from collections.abc import Sequence
 
-from derivant.backends.numpy_runtime import NumPyRuntime
-from derivant.backends.program import Program, Signature
+import numpy as np
+
+from derivant.backends import cache
+from derivant.backends.choice import choose
+from derivant.backends.module import KernelInfo, Module, generate
+from derivant.backends.numpy_runtime import Interpreter
+from derivant.backends.program import Description, Program, Signature
+from derivant.optimize.pipeline import values_only
 from derivant.computations import build, layout
 from derivant.computations.limits import admit
+from derivant.computations.loops import index_checks
 from derivant.computations.nodes import Constant, Node, Variable, walk
-from derivant.expressions import functions as fn
 from derivant.expressions.errors import DerivantError
 from derivant.expressions.formula import Formula
 from derivant.expressions.interning import data
@@ -16,26 +23,19 @@ from derivant.optimize import optimize
 from derivant.optimize.sparsity import compress
 
 
-def devices() -> list:
-    return []
-
-
 def _index_checks(graph: Sequence[Node]) -> dict[Node, str]:
     """For each run-time index, whether it is out of range anywhere, and what to say then."""
     checks = {}
-    for node in graph:
-        if node.function is fn.wrap_index:
-            index, extent = map(Formula, node.operands)
-            outside = ((index < -extent) | (index >= extent)).expression
-            checks[build.total(outside, range(outside.ndim))] = (
-                f"An index is out of range for an axis of length {extent.number}.\n  {node.line}"
-            )
+    for node in index_checks(graph):
+        index, extent = map(Formula, node.operands)
+        outside = ((index < -extent) | (index >= extent)).expression
+        checks[build.total(outside, range(outside.ndim))] = (
+            f"An index is out of range for an axis of length {extent.number}.\n  {node.line}"
+        )
     return checks
 
 
-def _written(
-    graph: Sequence[Node], outputs: Sequence[Node], sparse: Sequence[bool]
-) -> tuple[list[Node], Signature]:
+def _written(outputs: Sequence[Node], sparse: Sequence[bool]) -> list[Node]:
     """The arrays that an executable writes for these results."""
     written: list[Node] = []
     for output, is_sparse in zip(outputs, sparse):
@@ -47,10 +47,7 @@ def _written(
         else:
             admit(output.size, output.dtype.itemsize, "This result", output)
             written.append(output)
-    checks = _index_checks(graph)
-    written += [layout.stack(list(checks), 0)] if checks else []
-    matrices = [y.shape if is_sparse else None for y, is_sparse in zip(outputs, sparse)]
-    return written, Signature([(y.shape, y.dtype) for y in written], matrices, [*checks.values()])
+    return written
 
 
 def compile_graph(
@@ -64,9 +61,41 @@ def compile_graph(
                 f"The result depends on the variable {node.name!r}, which is not an input.",
                 "List it among the inputs. A traced value is valid only inside its own call.",
             )
-    written, signature = _written(graph, outputs, sparse)
-    with span("optimize"):
-        optimized = optimize(written)
-    runtime = NumPyRuntime()
-    executable = runtime.load(runtime.generate(inputs, optimized))
-    return Program(inputs, outputs, signature, runtime, executable, "it was named", optimized)
+    runtime, reason = choose(backend, graph)
+    checks = _index_checks(graph)
+    flags = [layout.stack(list(checks), 0)] if checks else []
+    matrices = [y.shape if is_sparse else None for y, is_sparse in zip(outputs, sparse)]
+
+    @functools.cache
+    def optimized() -> list[Node]:
+        written = [*_written(outputs, sparse), *flags]
+        with span("optimize"):
+            return optimize(written)
+
+    if runtime is None:
+        arrays = [(node.shape, node.dtype) for node in optimized()]
+        signature = Signature(arrays, matrices, [*checks.values()])
+        description = Description("numpy", f"NumPy {np.__version__}", reason, optimized, list)
+        return Program(inputs, outputs, signature, Interpreter(inputs, optimized()), description)
+
+    @functools.cache
+    def generated() -> tuple[Module, list[KernelInfo]]:
+        return generate(inputs, optimized(), runtime.dialect(), runtime.target)
+
+    with span("cache"):
+        results = values_only([*outputs, *flags])
+        key = cache.fingerprint([*inputs, *results], len(inputs), list(sparse), runtime.key)
+        stored = cache.read(key)
+    if stored:
+        module, binary = stored
+        with span("load"):
+            executable = runtime.load(module, binary)
+    else:
+        module = generated()[0]
+        with span("build"):
+            executable, binary = runtime.build(module)
+        with span("cache"):
+            cache.write(key, (module, binary))
+    signature = Signature(module.outputs, matrices, [*checks.values()])
+    description = Description(runtime.name, runtime.device, reason, optimized, lambda: generated()[1])
+    return Program(inputs, outputs, signature, executable, description)

@@ -27,7 +27,7 @@ def _tidy(delta: Terms, node: Node, tail: Shape) -> Terms:
 def _push(node: Node, deltas: list[Terms], tail: Shape) -> Terms:
     # A loop has several results, so the terms of its delta start with a result's position.
     if isinstance(node, Scan):
-        from derivant.computations.loops import push
+        from derivant.computations.loop_delta import push
 
         return push(node, deltas, tail)
     if isinstance(node, Part):
@@ -44,7 +44,7 @@ def _push(node: Node, deltas: list[Terms], tail: Shape) -> Terms:
 
 def _pull(node: Node, delta: Terms, wanted: list[bool], tail: Shape) -> list[Terms]:
     if isinstance(node, Scan):
-        from derivant.computations.loops import pull
+        from derivant.computations.loop_delta import pull
 
         return pull(node, delta, wanted, tail)
     if isinstance(node, Part):

@@ -1,0 +1,182 @@
+"""The columns of a derivative, packed for their way through a loop.
+
+A loop carries dense arrays, so the terms of the normal form cannot pass through it. Columns that
+never meet in one entry share an array instead: a batch of independent trajectories needs as many
+arrays as one of them has inputs, and its derivative keeps its pattern.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from derivant.computations import build, layout, terms
+from derivant.computations.batching import batch
+from derivant.computations.delta import forward
+from derivant.computations.merging import positions, presence
+from derivant.computations.nodes import Node, Scan
+from derivant.computations.terms import Term, Terms
+from derivant.expressions.index import Shape, axes_of, identity, ravel, unravel
+from derivant.expressions.tables import tabulate
+
+# Fewer columns than this go through as they are, and so does a pattern with more entries.
+_MIN_PACKED = 8
+_MAX_PATTERN = 2**25
+# A pattern that still grows after this many steps counts as full.
+_MAX_GROWING_STEPS = 64
+
+
+def _entries(delta: Terms, shape: Shape, tail: Shape) -> np.ndarray | None:
+    """The rows and columns of a delta's entries, whatever step of a stack they are in."""
+    rank = len(shape + tail)
+    timeless = [terms.moved(term, term.index[len(term.index) - rank :]) for term in delta]
+    if terms.entries(timeless) > _MAX_PATTERN or not all(term.is_static for term in timeless):
+        return None
+    flat = [positions(term, shape + tail) for term in timeless]
+    return np.array(np.divmod(np.concatenate([np.zeros(0, int), *flat]), math.prod(tail)))
+
+
+def _matrix(blocks: Sequence[np.ndarray], shape: Shape) -> Any:
+    from scipy.sparse import csr_array
+
+    rows, columns = np.concatenate(blocks, axis=1)
+    return csr_array((np.ones(len(rows), bool), (rows, columns)), shape)
+
+
+def _reached(
+    node: Scan, seeds: Mapping[int, Terms], varied: Collection[int], tail: Shape, back: bool
+) -> list[Any] | None:
+    """The columns that can reach each entry of each output of the step, or going `back`, input.
+
+    None if there are too many to gain from knowing.
+    """
+    body = node.body
+    slots = [*body.inputs, *body.outputs]
+    first = np.cumsum([0] + [slot.size for slot in slots])
+    inputs, outputs = range(len(body.inputs)), range(len(body.inputs), len(slots))
+    sources, targets = (outputs, inputs) if back else (inputs, outputs)
+    given, edges = [], [np.zeros((2, 0), int)]
+    for k, delta in seeds.items():
+        if (found := _entries(delta, slots[sources[k]].shape, tail)) is None:
+            return None
+        given.append(found + np.array([[first[sources[k]]], [0]]))
+    for k, x in enumerate(body.inputs):
+        if x.dtype.kind == "f" and x.size and (k < body.carries or k in varied):
+            deltas = forward({x: terms.unit(x.shape, x.dtype)}, body.outputs, x.shape)
+            for slot, delta in zip(outputs, deltas):
+                if (found := _entries(delta, slots[slot].shape, x.shape)) is None:
+                    return None
+                edges.append(found + np.array([[first[slot]], [first[k]]]))
+            if k < body.carries:
+                edges.append(np.arange(x.size) + np.array([[first[k]], [first[outputs[k]]]]))
+    flow = _matrix(edges, (first[-1], first[-1]))
+    flow = flow.T.tocsr() if back else flow
+    pattern = fresh = _matrix(given, (first[-1], math.prod(tail)))
+    # A step is two hops: from the inputs to the outputs, and on to the next step's carries.
+    for hop in range(2 * node.length - 1):
+        fresh = (flow @ fresh) > pattern
+        if not fresh.nnz:
+            break
+        pattern = pattern + fresh
+        if pattern.nnz > _MAX_PATTERN or hop > 2 * _MAX_GROWING_STEPS:
+            return None
+    return [pattern[first[k] : first[k + 1]] for k in targets]
+
+
+def _colours(patterns: Sequence[Any]) -> np.ndarray | None:
+    """A small number for each column, that no other in one of its rows has. None if dense."""
+    from scipy.sparse import vstack
+
+    matrix = vstack(patterns, "csr")
+    lengths = np.diff(matrix.indptr)
+    if 2 * lengths.max(initial=0) > matrix.shape[1]:
+        is_dense = 2 * matrix.nnz > np.count_nonzero(lengths) * matrix.shape[1]
+        return None if is_dense else np.arange(matrix.shape[1])
+    matrix = matrix.tocsc()
+    taken, colours = [0] * matrix.shape[0], []  # a set of bits for each row
+    for column in np.split(matrix.indices, matrix.indptr[1:-1]):
+        rows, used = column.tolist(), 0
+        for row in rows:
+            used |= taken[row]
+        free = ~used & (used + 1)
+        for row in rows:
+            taken[row] |= free
+        colours.append(free.bit_length() - 1)
+    return np.array(colours)
+
+
+class Columns:
+    """Turns deltas into arrays that stand for one column, and results back into deltas."""
+
+    def __init__(
+        self,
+        node: Scan,
+        seeds: Mapping[int, Terms],
+        varied: Collection[int],
+        tail: Shape,
+        back: bool,
+    ) -> None:
+        self.tail, self.count = tail, math.prod(tail)
+        self.ranks = [x.ndim for x in (node.body.inputs if back else node.body.outputs)]
+        self.stacked: dict[Node, Node] = {}
+        self.patterns, self.colours = [], None
+        if self.count >= _MIN_PACKED and (found := _reached(node, seeds, varied, tail, back)):
+            self.patterns, self.colours = found, _colours(found)
+        if self.colours is not None:
+            self.count = int(self.colours.max()) + 1
+
+    def _packed(self, delta: Terms, rank: int) -> Terms:
+        """The terms with one flat dimension in front, in place of the tail."""
+        if self.colours is None:
+            column = ravel(identity(self.tail), self.tail)
+        else:
+            column = tabulate(self.colours.reshape(self.tail), axes_of(self.tail))
+        return terms.scatter(terms.swap(delta, rank), (column,), self.tail)
+
+    def _stand_in(self, stacked: Node) -> Node:
+        column = build.placeholder(stacked.shape[1:], stacked.dtype)
+        self.stacked[column] = stacked
+        return column
+
+    def value(self, delta: Terms, like: Node) -> Node:
+        if not self.tail:
+            return terms.assemble(delta, like.shape, like.dtype)
+        shape = (self.count, *like.shape)
+        return self._stand_in(terms.assemble(self._packed(delta, like.ndim), shape, like.dtype))
+
+    def mask(self, delta: Terms, like: Node) -> Node | None:
+        """Where a column is present. For many columns only masks that a branch made count."""
+        if not self.tail:
+            return presence(delta, like.shape)
+        if not any(term.mask for term in delta):
+            return None
+        mask = presence(self._packed(delta, like.ndim), (self.count, *like.shape))
+        return mask and self._stand_in(mask)
+
+    def deltas(self, results: Mapping[int, tuple[Node, Node | None]]) -> dict[int, Terms]:
+        """The deltas, given one column of each with its mask."""
+        flat = [y for pair in results.values() for y in pair if y]
+        wide = dict(zip(flat, batch(flat, self.stacked, self.count) if self.tail else flat))
+        return {
+            k: self._unpacked(k, wide[value], mask and wide[mask])
+            for k, (value, mask) in results.items()
+            if value.number != 0
+        }
+
+    def _unpacked(self, k: int, value: Node, mask: Node | None) -> Terms:
+        if self.colours is None:
+            shape = self.tail + value.shape[bool(self.tail) :]
+            value, mask = layout.reshape(value, shape), mask and layout.reshape(mask, shape)
+            return terms.swap([Term(value, identity(shape), mask)], len(self.tail))
+        rows, columns = self.patterns[k].nonzero()
+        if not len(rows):
+            return []
+        cut = value.ndim - self.ranks[k]
+        *step, entry = axes_of((*value.shape[1:cut], len(rows)))
+        row = (*[t.index for t in step], *unravel(tabulate(rows, [entry]), value.shape[cut:]))
+        point = (tabulate(self.colours[columns], [entry]), *row)
+        index = row + unravel(tabulate(columns, [entry]), self.tail)
+        return [terms.reindexed(Term(value, (), mask), point, index)]
