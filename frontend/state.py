@@ -1,0 +1,121 @@
+"""A compiled step with named state, run for many steps at a time."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from derivant import tracing, trees
+from derivant.compiled import Compiled
+from derivant.computations.nodes import Gather, Node, Scan, walk
+from derivant.expressions.errors import DerivantError
+from derivant.loops import flatten_carry, step_count, traced_scan
+
+Function = Callable[..., Any]
+
+# How many steps one compiled call may run. A few fixed lengths keep compilations few, and chunks
+# that depend on no clock keep a run repeatable.
+_CHUNKS = (4096, 256, 16, 1)
+# A chunk cannot be interrupted, so it computes no more values than this.
+_MAX_CHUNK_WORK = 2**29
+_QUIET_SECONDS = 1.0
+
+
+def _work(roots: Sequence[Node]) -> int:
+    """About how many values a graph computes."""
+    return sum(
+        node.length * _work(node.body.outputs) if isinstance(node, Scan) else node.size
+        for node in walk(roots)
+        if not isinstance(node, Gather)
+    )
+
+
+def _advance(
+    step: Function, has_aux: bool, count: int, state: dict, args: tuple, kwargs: dict
+) -> Any:
+    def one(old: dict, _: None) -> tuple:
+        result = tracing.call(step, old, *args, **kwargs)
+        if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
+            raise DerivantError(
+                "With has_aux=True the step must return a pair.", "Return (updates, outputs)."
+            )
+        updates, outputs = result if has_aux else (result, None)
+        if not isinstance(updates, Mapping) or not set(updates) <= set(state):
+            found = list(updates) if isinstance(updates, Mapping) else type(updates).__name__
+            raise DerivantError(
+                f"A step must return a dict of new values for {list(state)}, but gave {found}.",
+                "Name only what is in the state. What is left out keeps its value.",
+            )
+        return {**old, **updates}, outputs
+
+    return traced_scan(one, state, None, count, False, "state")
+
+
+class Stateful:
+    """`step(state, *args)` returns a dict of updates, which all take effect together.
+
+    With `has_aux` it returns (updates, outputs). The state starts as a copy of the one given.
+    """
+
+    def __init__(
+        self,
+        step: Function,
+        state: Mapping[str, Any],
+        has_aux: bool = False,
+        backend: str | None = None,
+    ) -> None:
+        leaves, form = flatten_carry(dict(state))
+        # One attribute holds both, so that no interrupt can come between them.
+        self._now = trees.unflatten(form, map(np.array, leaves)), 0
+        self._advance = Compiled(
+            partial(_advance, step, has_aux), step, backend, static_argnums=0, same_arguments=False
+        )
+
+    @property
+    def state(self) -> dict[str, Any]:
+        """The arrays after the last whole step. Its items may be changed between runs."""
+        return self._now[0]
+
+    @property
+    def steps(self) -> int:
+        """How many steps have been completed."""
+        return self._now[1]
+
+    def _run_chunk(self, count: int, args: tuple, kwargs: dict) -> Any:
+        if tracing.current():
+            raise DerivantError(
+                "A stateful step cannot run inside a traced function.", "Use dv.scan there."
+            )
+        state, outputs = self._advance(count, self.state, args, kwargs)
+        self._now = state, self.steps + count
+        return outputs
+
+    def _chunks(self, steps: int, args: tuple, kwargs: dict) -> Iterator[int]:
+        work = _work(self._advance.program(1, self.state, args, kwargs).graph)
+        for size in _CHUNKS:
+            while steps >= size and (size == 1 or size * work <= _MAX_CHUNK_WORK):
+                steps -= size
+                yield size
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Take one step, and return its outputs."""
+        return trees.map_leaves(lambda rows: rows[0], self._run_chunk(1, args, kwargs))
+
+    def run(self, steps: int, /, *args: Any, progress: bool | None = None, **kwargs: Any) -> Any:
+        """Take `steps` steps with the same arguments, and return their outputs stacked.
+
+        By default a progress bar appears on a terminal or in a notebook, after a second.
+        """
+        from tqdm.auto import tqdm
+
+        if (steps := step_count(steps, "The number of steps")) < 0:
+            raise DerivantError(f"The number of steps cannot be {steps}.")
+        chunks, delay = [], 0 if progress else _QUIET_SECONDS
+        hidden = None if progress is None else not progress
+        with tqdm(total=steps, unit="step", disable=hidden, delay=delay) as bar:
+            for count in self._chunks(steps, args, kwargs) if steps else [0]:
+                leaves, form = trees.flatten(self._run_chunk(count, args, kwargs))
+                chunks += [leaves] if leaves else []
+                bar.update(count)
+        return trees.unflatten(form, map(np.concatenate, zip(*chunks)))

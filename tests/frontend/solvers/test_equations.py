@@ -1,0 +1,72 @@
+"""Roots and fixed points, against closed forms."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import derivant as dv
+
+
+def cube_root(a):
+    return dv.root(lambda x: x**3 - a, 1.0)
+
+
+def test_a_root_to_third_order(backend):
+    def derivatives(a):
+        slope = dv.grad(cube_root)
+        return cube_root(a), slope(a), dv.grad(slope)(a), dv.grad(dv.grad(slope))(a)
+
+    assert_allclose(dv.jit(derivatives)(8.0), [2, 1 / 12, -1 / 144, 5 / 3456])
+
+
+def test_a_coupled_system(numpy_backend):
+    def polar(point):
+        return dv.root(
+            lambda z, p: z[0] * np.array([np.cos(z[1]), np.sin(z[1])]) - p, [4, 1], point
+        )
+
+    point = np.array([3.0, 4.0])
+    J = np.array([[0.6, 0.8], [-0.16, 0.12]])
+    assert_allclose(polar(point), [5, np.arctan2(4, 3)])
+    assert_allclose(dv.jacobian(polar)(point), J)
+    assert_allclose(
+        dv.hessian(lambda p: polar(p)[0])(point), (np.eye(2) - np.outer(J[0], J[0])) / 5
+    )
+    assert_allclose(dv.vmap(dv.jacobian(polar))(np.stack([point, 2 * point])), [J, J / [[1], [2]]])
+
+
+def test_independent_equations_stay_diagonal(numpy_backend):
+    def anomaly(mean):
+        return dv.fixed_point(lambda E: mean + 0.3 * np.sin(E), mean, steps=40)
+
+    E = np.linspace(0, 3, 100_000)
+    J = dv.jacobian(anomaly, sparse=True)(E - 0.3 * np.sin(E))
+    assert J.nnz == E.size
+    assert_allclose(J.diagonal(), 1 / (1 - 0.3 * np.cos(E)))
+
+
+def test_a_solution_found_elsewhere(numpy_backend):
+    def solution(a, found):
+        return dv.implicit(lambda x: x**2 - a, found)
+
+    assert_allclose(dv.grad(solution, (0, 1))(9.0, -3.0), [-1 / 6, 0])
+
+
+def test_implicit_euler_in_a_loop(numpy_backend):
+    def decay(k):
+        return dv.fori_loop(0, 5, lambda i, y: dv.root(lambda z: z - y + k * z, y, steps=2), 1.0)
+
+    assert_allclose(dv.value_and_grad(decay)(0.5), [1.5**-5, -5 * 1.5**-6])
+    assert_allclose(dv.hessian(decay)(0.5), 30 * 1.5**-7)
+
+
+def test_no_convergence_gives_nan(numpy_backend):
+    assert np.isnan(dv.root(lambda x: x**2 + 1, 0.7))
+    assert np.isnan(dv.fixed_point(lambda x: 2 * x + 1, 1.0))
+    assert np.isnan(dv.fixed_point(np.cos, 1.0, steps=3))
+    assert dv.root(lambda x: x**2, 0.0) == 0
+
+
+def test_the_count_of_equations_is_checked(numpy_backend):
+    with pytest.raises(dv.DerivantError, match="1 equations for 2 unknowns"):
+        dv.root(np.sum, np.ones(2))
