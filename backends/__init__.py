@@ -4,7 +4,8 @@
 `printer` spells a schedule in one of the `dialects`; `memory` owns the buffers.
 """
 
-from derivant.backends.compiler import compile_graph, devices
+from derivant.backends.compiler import compile_graph
+from derivant.backends.drivers import devices
 from derivant.backends.program import Program
 
 __all__ = ["Program", "compile_graph", "devices"]

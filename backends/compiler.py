@@ -10,7 +10,6 @@ from derivant.backends.choice import choose
 from derivant.backends.module import KernelInfo, Module, generate
 from derivant.backends.numpy_runtime import Interpreter
 from derivant.backends.program import Description, Program, Signature
-from derivant.optimize.pipeline import values_only
 from derivant.computations import build, layout
 from derivant.computations.limits import admit
 from derivant.computations.loops import index_checks
@@ -20,6 +19,7 @@ from derivant.expressions.formula import Formula
 from derivant.expressions.interning import data
 from derivant.expressions.timing import span
 from derivant.optimize import optimize
+from derivant.optimize.pipeline import values_only
 from derivant.optimize.sparsity import compress
 
 
@@ -97,5 +97,7 @@ def compile_graph(
         with span("cache"):
             cache.write(key, (module, binary))
     signature = Signature(module.outputs, matrices, [*checks.values()])
-    description = Description(runtime.name, runtime.device, reason, optimized, lambda: generated()[1])
+    description = Description(
+        runtime.name, runtime.device, reason, optimized, lambda: generated()[1]
+    )
     return Program(inputs, outputs, signature, executable, description)

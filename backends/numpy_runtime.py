@@ -1,17 +1,17 @@
 """The back end that needs no compiler: it evaluates the optimized graph with NumPy."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
-from derivant.backends.runtime import KernelInfo
 from derivant.computations.evaluate import Evaluator
 from derivant.computations.nodes import Node, Variable
 
 
 class Interpreter:
-    source, direct = "", None
-    kernels: Sequence[KernelInfo] = ()
+    source = ""
+    direct: Callable[..., Any] | None = None
 
     def __init__(self, inputs: Sequence[Variable], outputs: Sequence[Node]) -> None:
         self.inputs, self.evaluator = inputs, Evaluator(outputs)
@@ -20,13 +20,3 @@ class Interpreter:
     def run(self, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> None:
         for output, value in zip(outputs, self.evaluator(dict(zip(self.inputs, inputs)))):
             output[...] = value
-
-
-class NumPyRuntime:
-    name, device, key = "numpy", f"NumPy {np.__version__}", ()
-
-    def generate(self, inputs: Sequence[Variable], outputs: Sequence[Node]) -> Interpreter:
-        return Interpreter(inputs, outputs)
-
-    def load(self, code: Interpreter) -> Interpreter:
-        return code

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from derivant.backends import memory
-from derivant.backends.runtime import Executable, Runtime
+from derivant.backends.module import KernelInfo
+from derivant.backends.runtime import Executable
 from derivant.computations.nodes import Node, Variable
 from derivant.expressions import timing
 from derivant.expressions.errors import DerivantError
 from derivant.expressions.index import Shape
-from derivant.optimize import optimize
 
 
 class Signature(NamedTuple):
@@ -24,9 +23,19 @@ class Signature(NamedTuple):
     pointers. If there are `checks`, a last array flags those of the index checks that failed.
     """
 
-    arrays: list[tuple[Shape, np.dtype]]
+    arrays: Sequence[tuple[Shape, np.dtype]]
     matrices: list[Shape | None]
     checks: list[str]
+
+
+class Description(NamedTuple):
+    """How a program came about. After a cache hit, the last two are worked out only on demand."""
+
+    backend: str
+    device: str
+    reason: str
+    optimized: Callable[[], list[Node]]
+    kernels: Callable[[], list[KernelInfo]]
 
 
 class Program:
@@ -35,24 +44,24 @@ class Program:
         inputs: Sequence[Variable],
         graph: Sequence[Node],
         signature: Signature,
-        runtime: Runtime,
         executable: Executable,
-        reason: str,
-        optimized: Sequence[Node] | None = None,
+        description: Description,
     ) -> None:
         self.inputs, self.graph, self.signature = list(inputs), list(graph), signature
-        self.backend, self.device, self.reason = runtime.name, runtime.device, reason
+        self.backend, self.device, self.reason, self._optimized, self._kernels = description
         self.executable, self.source = executable, executable.source
-        self.kernels, self.workspace_bytes = executable.kernels, executable.workspace_bytes
+        self.workspace_bytes = executable.workspace_bytes
         self._is_plain = not signature.checks and not any(signature.matrices)
         self.direct = executable.direct if self._is_plain else None
         self._templates = [shape and _empty_matrix(shape) for shape in signature.matrices]
-        if optimized is not None:
-            self.optimized = list(optimized)
 
-    @cached_property
+    @property
     def optimized(self) -> list[Node]:
-        return optimize(self.graph)
+        return self._optimized()
+
+    @property
+    def kernels(self) -> list[KernelInfo]:
+        return self._kernels()
 
     def __call__(self, arrays: Sequence[np.ndarray], out: Sequence[Any] | None = None) -> list:
         if timing.collectors:

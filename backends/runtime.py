@@ -1,29 +1,19 @@
 """What a back end provides."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
-from derivant.computations.nodes import Node, Variable
-from derivant.expressions.errors import SourceLine
+from derivant.backends.dialects import Dialect
+from derivant.backends.module import Module
+from derivant.optimize.schedule.kernel import Target
 
-
-class KernelInfo(NamedTuple):
-    """One kernel or library call, with its work and memory traffic for one run of it."""
-
-    name: str
-    source: str
-    operations: int
-    bytes: int
-    arguments: tuple[str, ...]
-    lines: tuple[SourceLine, ...]
-    nodes: tuple[Node, ...] = ()
+BYTE = np.dtype(np.uint8)
 
 
 class Executable(Protocol):
     source: str
-    kernels: Sequence[KernelInfo]
     workspace_bytes: int
     # Takes the arguments themselves and returns the results, or NotImplemented if they do not fit.
     direct: Callable[..., Any] | None
@@ -33,12 +23,17 @@ class Executable(Protocol):
 
 
 class Runtime(Protocol):
+    """A back end that compiles kernels."""
+
     name: str
     device: str
+    target: Target
     # Everything besides the graph that its code depends on.
     key: tuple
 
-    def generate(self, inputs: Sequence[Variable], outputs: Sequence[Node]) -> Any:
-        """Code for an optimized graph, as a value that can be pickled."""
+    def dialect(self) -> Dialect: ...
 
-    def load(self, code: Any) -> Executable: ...
+    def build(self, module: Module) -> tuple[Executable, bytes]:
+        """Compile the module. The bytes are what `load` needs to do without the compiler."""
+
+    def load(self, module: Module, binary: bytes) -> Executable: ...

@@ -277,7 +277,7 @@ def clamp(index: Index, extent: int) -> Index:
 
 def lookup(source: Any, index: Index, extent: int) -> Index:
     if isinstance(source, Data) and not index.terms:
-        return fixed(source.array[index.offset])
+        return fixed(source.array.flat[index.offset])
     return _atom(Lookup(source, index, extent))
 
 

@@ -4,7 +4,6 @@ import hashlib
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
@@ -48,12 +47,8 @@ class Data:
     def __init__(self, array: np.ndarray, digest: bytes) -> None:
         self.array = np.array(array, order="C")
         self.array.flags.writeable = False
-        self.digest = digest
+        self.dtype, self.size, self.digest = array.dtype, array.size, digest
         self.weight = int.from_bytes(hashlib.sha256(digest).digest()[:7])
-
-    @cached_property
-    def bounds(self) -> tuple[int, int]:
-        return int(self.array.min()), int(self.array.max())
 
     def __reduce__(self) -> tuple:
         return data, (self.array,)

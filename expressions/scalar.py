@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
 from typing import Any
 
@@ -10,8 +10,9 @@ import numpy as np
 
 from derivant.expressions import functions as fn
 from derivant.expressions.algebra import prune, without_sign
-from derivant.expressions.formula import INDEX, Expression, Formula, ScalarFunction
-from derivant.expressions.index import Axis, Index
+from derivant.expressions.equations import never_holds
+from derivant.expressions.formula import BOOL, INDEX, Expression, Formula, ScalarFunction
+from derivant.expressions.index import ZERO, Axis, Index
 from derivant.expressions.interning import Data, data, postorder
 
 
@@ -45,18 +46,42 @@ class Literal(Scalar):
         self.dtype, self.number, self.weight = value.array.dtype, value.array.item(), value.weight
 
 
-class Position(Scalar):
+class Indexed(Scalar):
+    """A leaf that depends on the loop variables through an index."""
+
+    def __init__(self, index: Index, dtype: np.dtype, kind: int) -> None:
+        self.index, self.dtype, self.axes = index, dtype, index.axes
+        self.weight = hash((kind, index.weight))
+
+    def at(self, index: Index) -> Scalar:
+        raise NotImplementedError
+
+
+class Position(Indexed):
     """The value of an index."""
 
     def __init__(self, index: Index) -> None:
-        self.index, self.dtype, self.axes, self.weight = index, INDEX, index.axes, index.weight
+        super().__init__(index, INDEX, -3)
+
+    def at(self, index: Index) -> Scalar:
+        return position(index)
 
 
-class Load(Scalar):
+class IsZero(Indexed):
+    def __init__(self, index: Index) -> None:
+        super().__init__(index, BOOL, -4)
+
+    def at(self, index: Index) -> Scalar:
+        return is_zero(index)
+
+
+class Load(Indexed):
     def __init__(self, buffer: Any, index: Index) -> None:
-        self.buffer, self.index = buffer, index
-        self.dtype, self.axes = buffer.dtype, index.axes
-        self.weight = hash((buffer.weight, index.weight))
+        super().__init__(index, buffer.dtype, buffer.weight)
+        self.buffer = buffer
+
+    def at(self, index: Index) -> Scalar:
+        return load(self.buffer, index)
 
 
 class Apply(Scalar):
@@ -84,6 +109,34 @@ class Fold(Scalar):
 
 def position(index: Index) -> Scalar:
     return Position(index) if index.terms else Scalar.literal(index.offset, INDEX)
+
+
+def is_zero(index: Index) -> Scalar:
+    if never_holds((index, ZERO)) or not index.terms:
+        return Scalar.literal(index is ZERO, BOOL)
+    return IsZero(index)
+
+
+def load(buffer: Any, index: Index) -> Scalar:
+    if isinstance(buffer, Data) and not index.terms:
+        return Literal(buffer if not buffer.array.shape else data(buffer.array.flat[index.offset]))
+    return Load(buffer, index)
+
+
+def reindex(roots: Sequence[Scalar], change: Callable[[Index], Index]) -> list[Scalar]:
+    """The same expressions with every index changed, and pruned again."""
+    done: dict[Scalar, Scalar] = {}
+    for x in walk(roots):
+        operands = tuple([done[operand] for operand in x.operands])
+        if isinstance(x, Indexed):
+            done[x] = x.at(change(x.index))
+        elif operands == x.operands:
+            done[x] = x
+        elif isinstance(x, Fold):
+            done[x] = Fold(x.combine, x.axis, operands[0])
+        elif isinstance(x, Apply):
+            done[x] = Scalar.apply(x.function, *operands, dtype=x.dtype)
+    return [done[root] for root in roots]
 
 
 def neutral(combine: ScalarFunction, dtype: np.dtype) -> Any:

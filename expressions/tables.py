@@ -39,7 +39,7 @@ def evaluate(
             case Clamp():
                 return np.clip(of_index(atom.inner), 0, atom.extent - 1)
             case Lookup(source=Data() as table):
-                return table.array[of_index(atom.inner)].astype(np.int64)
+                return table.array.take(of_index(atom.inner)).astype(np.int64)
         assert isinstance(atom, Lookup) and read is not None
         return np.ravel(read(atom.source))[of_index(atom.inner)].astype(np.int64)
 

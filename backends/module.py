@@ -1,0 +1,257 @@
+"""A schedule as source text plus a list of actions: plain data, which a runtime loads and runs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from derivant.backends.dialects import Dialect
+from derivant.backends.printer import KernelPrinter
+from derivant.computations.nodes import Node, Variable
+from derivant.expressions.errors import SourceLine
+from derivant.expressions.formula import INDEX
+from derivant.expressions.index import Shape
+from derivant.expressions.timing import span
+from derivant.optimize.schedule import schedule
+from derivant.optimize.schedule.kernel import (
+    HostCall,
+    Kernel,
+    Repeat,
+    Schedule,
+    Step,
+    Target,
+    View,
+    leaves,
+)
+
+# Serial kernels share a launch up to this many lines, beyond which compilers slow down.
+_MAX_LAUNCH_LINES = 1500
+_MAX_INLINED_LINES = 400
+
+
+class KernelInfo(NamedTuple):
+    """One kernel or library call, with its work and memory traffic for one run of it."""
+
+    name: str
+    source: str
+    operations: int
+    bytes: int
+    arguments: tuple[str, ...]
+    lines: tuple[SourceLine, ...]
+    nodes: tuple[Node, ...]
+
+
+class Launch(NamedTuple):
+    """Run the entry point `name` on some memory blocks, once for each task."""
+
+    name: str
+    tasks: int
+    blocks: tuple[int, ...]
+    # The names of the kernels that it runs.
+    label: str
+
+
+class Window(NamedTuple):
+    """A strided array in a memory block; `offset` and `strides` count bytes."""
+
+    block: int
+    offset: int
+    shape: Shape
+    dtype: np.dtype
+    strides: Shape
+
+    def of(self, blocks: Sequence[np.ndarray]) -> np.ndarray:
+        return np.ndarray(self.shape, self.dtype, blocks[self.block], self.offset, self.strides)
+
+
+class LibraryCall(NamedTuple):
+    name: str
+    function: Callable[..., np.ndarray]
+    writes_in_place: bool
+    operands: tuple[Window, ...]
+    result: Window
+
+    def __call__(self, blocks: Sequence[np.ndarray]) -> None:
+        operands, result = [window.of(blocks) for window in self.operands], self.result.of(blocks)
+        with np.errstate(all="ignore"), span(self.name, "library", id(self)):
+            if self.writes_in_place:
+                self.function(*operands, out=result)
+            else:
+                result[...] = self.function(*operands)
+
+
+class HostLoop(NamedTuple):
+    times: int
+    actions: Sequence[Action]
+
+
+Action = Launch | LibraryCall | HostLoop
+
+
+def unrolled(actions: Sequence[Action], once: bool = False) -> Iterator[Launch | LibraryCall]:
+    """The actions in the order they run; or each just `once`."""
+    for action in actions:
+        if isinstance(action, HostLoop):
+            for _ in range(1 if once else action.times):
+                yield from unrolled(action.actions, once)
+        else:
+            yield action
+
+
+class Module(NamedTuple):
+    source: str
+    actions: Sequence[Action]
+    inputs: Sequence[tuple[Shape, np.dtype]]
+    outputs: Sequence[tuple[Shape, np.dtype]]
+    constants: np.ndarray
+    workspace_bytes: int
+    # The work of one call, in operations.
+    operations: int
+
+
+def _operations(steps: Sequence[Step]) -> int:
+    return sum(
+        step.count * _operations(step.steps) if isinstance(step, Repeat) else step.operations
+        for step in steps
+    )
+
+
+class ModulePrinter:
+    def __init__(self, plan: Schedule, dialect: Dialect, target: Target) -> None:
+        self.schedule, self.dialect, self.target = plan, dialect, target
+        self.numbers = {step: k for k, step in enumerate(leaves(plan.steps))}
+        self.kernels = [self._describe(step) for step in self.numbers]
+        self.entries: list[str] = []
+
+    def _blocks(self, steps: Sequence[Step]) -> tuple[int, ...]:
+        addresses = self.schedule.addresses
+        return tuple(sorted({addresses[x].block for s in leaves(steps) for x in s.memories()}))
+
+    def _parameters(self, blocks: Sequence[int]) -> list[str]:
+        return [f"{self.dialect.memory}char *b{block}" for block in blocks]
+
+    def _describe(self, step: Kernel | HostCall) -> KernelInfo:
+        blocks, inputs = self._blocks([step]), self.schedule.inputs
+        names = [f"argument {k}" for k in range(inputs)]
+        names += [f"result {k}" for k in range(len(self.schedule.arguments) - inputs)]
+        arguments = tuple([*names, "constants", "workspace"][block] for block in blocks)
+        traffic = sum(memory.size * memory.dtype.itemsize for memory in step.memories())
+        lines = tuple(sorted({node.line for node in step.nodes if node.line}))
+        if isinstance(step, HostCall):
+            name = f"{step.routine.name}_{self.numbers[step]}"
+            shapes = ", ".join(str(view.shape) for view in step.operands)
+            source = f"// {step.routine.name}({shapes}), by the host's library"
+        else:
+            name = f"kernel_{self.numbers[step]}"
+            parameters = [*self._parameters(blocks), f"{self.dialect.element(INDEX)} task"]
+            body = KernelPrinter(
+                step, self.dialect, self.schedule.addresses, self.target.lanes
+            ).body()
+            apart = "__attribute__((noinline)) " * (len(body) > _MAX_INLINED_LINES)
+            head = f"{apart}static void {name}({', '.join(parameters)}) {{"
+            source = "\n".join([head, *body, "}"])
+        return KernelInfo(
+            name, source, step.operations, traffic, arguments, lines, tuple(step.nodes)
+        )
+
+    def _call(self, kernel: Kernel, task: str) -> str:
+        arguments = [f"b{block}" for block in self._blocks([kernel])]
+        return f"{self.kernels[self.numbers[kernel]].name}({', '.join([*arguments, task])});"
+
+    def _in_sequence(self, steps: Sequence[Step], depth: int = 1) -> Iterator[str]:
+        indent, long = "  " * depth, self.dialect.element(INDEX)
+        for step in steps:
+            if isinstance(step, Repeat):
+                t = f"step{depth}"
+                yield f"{indent}for ({long} {t} = 0; {t} < {step.count}; {t}++) {{"
+                yield from self._in_sequence(step.steps, depth + 1)
+                yield f"{indent}}}"
+            elif isinstance(step, Kernel) and step.tasks > 1:
+                if self._is_parallel(step):
+                    yield f"{indent}{self.dialect.parallel_loop}"
+                loop = f"for ({long} task = 0; task < {step.tasks}; task++)"
+                yield f"{indent}{loop} {self._call(step, 'task')}"
+            elif isinstance(step, Kernel):
+                yield indent + self._call(step, "0")
+
+    def _is_parallel(self, step: Step) -> bool:
+        return any(isinstance(leaf, Kernel) and leaf.tasks > 1 for leaf in leaves([step]))
+
+    def _launch(self, steps: Sequence[Step], tasks: int = 1) -> Launch:
+        name, blocks = f"launch_{len(self.entries)}", self._blocks(steps)
+        if isinstance(steps[0], Kernel) and tasks > 1:
+            body = [f"  {self._call(steps[0], self.dialect.task)}"]
+        else:
+            body = list(self._in_sequence(steps))
+        self.entries.append("\n".join([*self.dialect.entry(name, blocks), *body, "}"]))
+        first, *rest = [self.kernels[self.numbers[leaf]].name for leaf in leaves(steps)]
+        return Launch(name, tasks, blocks, f"{first} to {rest[-1]}" if rest else first)
+
+    def _window(self, view: View) -> Window:
+        (block, offset), dtype = self.schedule.addresses[view.memory], view.memory.dtype
+        strides = tuple(stride * dtype.itemsize for stride in view.strides)
+        start = offset + view.start * dtype.itemsize if math.prod(view.shape) else 0
+        return Window(block, start, view.shape, dtype, strides)
+
+    def _own_action(self, step: Step) -> Action | None:
+        """The action for a step that cannot run in sequence with others inside one launch."""
+        if isinstance(step, HostCall):
+            routine, operands = step.routine, tuple(map(self._window, step.operands))
+            return LibraryCall(
+                self.kernels[self.numbers[step]].name,
+                routine.numpy,
+                routine.writes_in_place,
+                operands,
+                self._window(step.result),
+            )
+        needs_tasks = self._is_parallel(step) and not self.dialect.parallel_loop
+        if isinstance(step, Kernel):
+            return self._launch([step], step.tasks) if needs_tasks else None
+        if needs_tasks or any(isinstance(leaf, HostCall) for leaf in leaves(step.steps)):
+            return HostLoop(step.count, self.actions(step.steps))
+        return None
+
+    def actions(self, steps: Sequence[Step]) -> list[Action]:
+        actions: list[Action] = []
+        waiting: list[Step] = []
+        lines = 0
+        for step in steps:
+            own = self._own_action(step)
+            length = sum(self.kernels[self.numbers[x]].source.count("\n") for x in leaves([step]))
+            is_long = lines + length > _MAX_LAUNCH_LINES and not self.dialect.parallel_loop
+            if waiting and (own or is_long):
+                actions.append(self._launch(waiting))
+                waiting, lines = [], 0
+            if own:
+                actions.append(own)
+            else:
+                waiting.append(step)
+                lines += length
+        return actions + ([self._launch(waiting)] if waiting else [])
+
+
+def generate(
+    inputs: Sequence[Variable], outputs: Sequence[Node], dialect: Dialect, target: Target
+) -> tuple[Module, list[KernelInfo]]:
+    with span("schedule"):
+        plan = schedule(inputs, outputs, target)
+    with span("print"):
+        printer = ModulePrinter(plan, dialect, target)
+        actions = printer.actions(plan.steps)
+    functions = [
+        info.source for info, s in zip(printer.kernels, printer.numbers) if type(s) is Kernel
+    ]
+    source = "\n\n".join(["\n".join(dialect.declarations), *functions, *printer.entries]) + "\n"
+    module = Module(
+        source,
+        actions,
+        [(node.shape, node.dtype) for node in inputs],
+        [(node.shape, node.dtype) for node in outputs],
+        plan.constants,
+        plan.workspace_bytes,
+        _operations(plan.steps),
+    )
+    return module, printer.kernels

@@ -1,0 +1,138 @@
+"""The native back end: the kernels in C, built by the system's compiler and called in-process."""
+
+import _ctypes
+import ctypes
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+import weakref
+from collections.abc import Callable, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy._core import _multiarray_umath as numpy_core  # type: ignore[attr-defined]
+
+from derivant.backends import memory
+from derivant.backends.binding import binding, entry_names, has_direct
+from derivant.backends.dialects import C
+from derivant.backends.module import Launch, Module, unrolled
+from derivant.backends.runtime import BYTE
+from derivant.expressions import timing
+from derivant.expressions.errors import DerivantError
+from derivant.optimize.schedule.kernel import Target
+
+_FLAGS = ["-shared", "-fPIC", "-pipe", "-w", "-fwrapv", "-ffp-contract=off", "-fno-math-errno"]
+_FLAGS += ["-fno-trapping-math", "-march=native" if "86" in platform.machine() else "-mcpu=native"]
+# Apple's compiler has no OpenMP, and its linker must be told that Python's symbols come later.
+_FLAGS += ["-undefined", "dynamic_lookup"] if sys.platform == "darwin" else ["-fopenmp"]
+# Optimising takes time that grows faster than the source: (most lines, level).
+_LEVELS = [(3000, "-O2"), (30_000, "-O1")]
+
+# OpenMP's threads do not survive a fork, so a forked child runs its tasks in turn.
+_serial = ctypes.c_int(0)
+# The first library with parallel loops is never closed, which keeps OpenMP's own loaded.
+_pinned: list[ctypes.PyDLL] = []
+
+
+def _after_fork() -> None:
+    _serial.value = 1
+
+
+class _Handle:
+    """Closes a library when the last function bound from it is gone."""
+
+    def __init__(self, library: ctypes.PyDLL) -> None:
+        weakref.finalize(self, _ctypes.dlclose, library._handle).atexit = False
+
+
+class NativeExecutable:
+    def __init__(self, module: Module, path: Path) -> None:
+        self.module, self.source = module, module.source
+        self.workspace_bytes = module.workspace_bytes
+        # Threads that spin for long after a kernel slow the BLAS call that follows it.
+        os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+        library = ctypes.PyDLL(str(path))
+        if not _pinned and C.parallel_loop in module.source:
+            _pinned.append(ctypes.PyDLL(str(path)))
+        bind = library.bind
+        bind.restype, bind.argtypes = (
+            ctypes.py_object,
+            [ctypes.py_object, ctypes.c_void_p, ctypes.c_int],
+        )
+        dtypes = [np.dtype(dtype.name) for _, dtype in (*module.inputs, *module.outputs)]
+        context = (numpy_core._ARRAY_API, np.ndarray, np.float64, module.constants, *dtypes)
+        context += (_Handle(library),)
+        self._launch = bind(context, ctypes.byref(_serial), 0)
+        self.direct: Callable[..., Any] | None = None
+        if has_direct(module):
+            self.direct = bind(context, ctypes.byref(_serial), 1)
+        self._numbers = {name: k for k, name in enumerate(entry_names(module))}
+
+    def run(self, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> None:
+        workspace = memory.POOL.empty((self.workspace_bytes,), BYTE)
+        blocks = [*inputs, *outputs, self.module.constants, workspace]
+        for action in unrolled(self.module.actions):
+            if not isinstance(action, Launch):
+                action(blocks)
+            elif timing.collectors:
+                with timing.span(action.label, "kernel", id(action)):
+                    self._launch(self._numbers[action.name], *blocks)
+            else:
+                self._launch(self._numbers[action.name], *blocks)
+
+
+class Native:
+    name = "native"
+
+    def __init__(self, compiler: list[str]) -> None:
+        self.compiler = compiler
+        features = tuple(name for name, has in numpy_core.__cpu_features__.items() if has)
+        lanes = 8 if "AVX512_SKX" in features else 4 if "AVX2" in features else 2
+        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else 1
+        self.target = Target(cores, lanes, parallel_work=2**17)
+        self.device = f"{cores} {platform.machine()} cores with {64 * lanes}-bit vectors"
+        program = os.stat(compiler[0])
+        self.key = (self.target, features, compiler, program.st_mtime, platform.libc_ver())
+        self.key += (sys.implementation.cache_tag, sys.abiflags)
+        os.register_at_fork(after_in_child=_after_fork)
+
+    def dialect(self) -> C:
+        return C()
+
+    def build(self, module: Module) -> tuple[NativeExecutable, bytes]:
+        lines = module.source.count("\n")
+        level = next((level for most, level in _LEVELS if lines <= most), "-O0")
+        with tempfile.TemporaryDirectory(prefix="derivant-") as folder:
+            path = Path(folder, "kernels.so")
+            command = [*self.compiler, level, *_FLAGS, "-x", "c", "-", "-o", str(path), "-lm"]
+            source = module.source + binding(module)
+            result = subprocess.run(command, input=source, capture_output=True, text=True)
+            if result.returncode:
+                raise DerivantError(
+                    f"The C compiler {self.compiler[0]} failed:\n{result.stderr[:4000]}",
+                    'Set CC to a GCC or Clang with OpenMP, or use backend="opencl" or "numpy".',
+                )
+            return NativeExecutable(module, path), path.read_bytes()
+
+    def load(self, module: Module, binary: bytes) -> NativeExecutable:
+        with tempfile.TemporaryDirectory(prefix="derivant-") as folder:
+            Path(folder, "kernels.so").write_bytes(binary)
+            return NativeExecutable(module, Path(folder, "kernels.so"))
+
+
+@cache
+def _native(command: str, search_path: str | None) -> Native | None:
+    name, *options = shlex.split(command)
+    path = shutil.which(name, path=search_path)
+    return Native([path, *options]) if path and os.name == "posix" else None
+
+
+def native() -> Native | None:
+    """The back end, if there is a C compiler."""
+    return _native(os.environ.get("CC") or "cc", os.environ.get("PATH"))

@@ -1,0 +1,262 @@
+"""Printing a kernel as a function of memory blocks and a task number."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+from derivant.backends.dialects import Dialect
+from derivant.backends.values import Value, ValuePrinter, stored_dtype
+from derivant.expressions import functions as fn
+from derivant.expressions.formula import BOOL, INDEX, ScalarFunction
+from derivant.expressions.index import Axis, Index, Shape, fixed
+from derivant.expressions.scalar import neutral
+from derivant.optimize.schedule.kernel import (
+    Address,
+    Buffer,
+    Kernel,
+    Memory,
+    Store,
+    task_axis,
+)
+from derivant.optimize.schedule.nests import Block, Loop, keeps_lanes, nest, vectorise
+
+# A running sum restarts after this many steps, which keeps its error near that of pairwise sums.
+_RUN = 512
+
+
+class KernelPrinter(ValuePrinter):
+    def __init__(
+        self, kernel: Kernel, dialect: Dialect, addresses: Mapping[Memory, Address], lanes: int
+    ) -> None:
+        self.kernel, self.addresses, self.most_lanes = kernel, addresses, lanes
+        self.pointers: dict[Memory, str] = {}
+        super().__init__(dialect, lambda x: self.pointers.setdefault(x, f"p{len(self.pointers)}"))
+        self.task, self.long = task_axis(kernel.tasks), dialect.element(INDEX)
+        self.known[self.task] = "task"
+        # Private rows that are kept as arrays of vectors.
+        self.lane_rows: dict[Buffer, Value] = {}
+        # In a vector loop whose last pass overlaps the one before: how many lanes it repeats.
+        self.repeated: str | None = None
+
+    def body(self) -> list[str]:
+        kernel = self.kernel
+        for buffer, combine in kernel.private.items():
+            start = self.literal(neutral(combine, buffer.dtype), buffer.dtype)
+            with self._over_row(buffer) as (_, place):
+                self.line(f"{self.pointer(buffer)}[{self.index(place)}] = {start.text};")
+        if kernel.interior:
+            self._nest(kernel.interior.domain, kernel.interior.stores, self.most_lanes)
+        self._nest(kernel.domain, kernel.stores, 1 if kernel.interior else self.most_lanes)
+        written = {store.buffer for store in kernel.stores}
+        declarations = []
+        for memory, name in self.pointers.items():
+            block, offset = self.addresses[memory]
+            element = self.dialect.element(stored_dtype(memory.dtype))
+            kind = f"{self.dialect.memory}{'const ' * (memory not in written)}{element} *"
+            address = f"(b{block} + {offset})" if offset else f"b{block}"
+            declarations.append(f"  {kind}restrict {name} = ({kind}){address};")
+        return declarations + self.lines
+
+    @contextmanager
+    def _over_row(self, buffer: Buffer) -> Iterator[tuple[str, Index]]:
+        """A loop over this task's row of a private buffer."""
+        axis, name = Axis(0, buffer.size // self.kernel.tasks), self.name("i")
+        with self.braces(f"for ({self.long} {name} = 0; {name} < {axis.extent}; {name}++)"):
+            self.known[axis] = name
+            yield name, self.task.index * axis.extent + axis.index
+
+    def _nest(self, domain: Shape, stores: Sequence[Store], most_lanes: int) -> None:
+        block = nest(domain, stores)
+        if most_lanes > 1:
+            vectorise(self.kernel, block, most_lanes, self.kernel.tasks)
+        loop = _vector_loop(block)
+        with self.braces(""):
+            for store in stores if loop else ():
+                assert loop is not None
+                kept = keeps_lanes(self.kernel, store) and loop.axis not in store.index.axes
+                if kept and store.buffer not in self.lane_rows:
+                    self._declare_lane_row(store.buffer, loop.lanes)
+            self._block(block, domain is self.kernel.domain and self.kernel.interior is not None)
+            rows, self.lane_rows = self.lane_rows, {}
+            for buffer, row in rows.items():
+                with self._over_row(buffer) as (name, place):
+                    lanes = self.define(f"{row.text}[{name}]", row.dtype, row.lanes)
+                    self._store_alike(buffer, place, lanes, self.kernel.private[buffer])
+
+    def _declare_lane_row(self, buffer: Buffer, lanes: int) -> None:
+        row = self.lane_rows[buffer] = Value(self.name("row"), buffer.dtype, lanes)
+        start = self.literal(neutral(self.kernel.private[buffer], buffer.dtype), buffer.dtype)
+        self.line(
+            f"{self.dialect.type(row.dtype, lanes)} {row.text}[{buffer.size // self.kernel.tasks}];"
+        )
+        with self._over_row(buffer) as (name, _):
+            self.line(f"{row.text}[{name}] = {self.widened(start, lanes)};")
+
+    def _block(self, block: Block, skips_interior: bool = False) -> None:
+        for item in block:
+            if isinstance(item, Loop) and item.folds:
+                self._fold(item)
+            elif isinstance(item, Loop):
+                with self._loop(item, self._share(item) if item.axis.position == 0 else None):
+                    if skips_interior:
+                        self._skip_interior(item.axis)
+                    self._block(item.body, skips_interior)
+            elif not isinstance(item, Store):
+                self.value(item)
+        if stores := [item for item in block if isinstance(item, Store)]:
+            self._stores(stores)
+
+    def _share(self, loop: Loop) -> tuple[str, str] | None:
+        """This task's stretch of the outermost loop, in whole vectors."""
+        tasks, extent = self.kernel.tasks, loop.axis.extent
+        if tasks == 1:
+            return None
+        start, stop = (
+            f"{task} * {extent // loop.lanes} / {tasks} * {loop.lanes}"
+            for task in ("task", "(task + 1)")
+        )
+        stop = f"task == {tasks - 1} ? {extent} : {stop}"
+        return self.define(start, INDEX, prefix="k").text, self.define(stop, INDEX, prefix="k").text
+
+    def _skip_interior(self, axis: Axis) -> None:
+        """In the innermost loop that the interior trims, jump over it."""
+        assert self.kernel.interior is not None
+        corner, inner, _ = self.kernel.interior
+        trimmed = [k for k, extent in enumerate(self.kernel.domain) if inner[k] < extent]
+        if axis.position == trimmed[-1]:
+            names = {k: self.known[Axis(k, self.kernel.domain[k])] for k in trimmed}
+            tests = [
+                f"{i} >= {corner[k]} && {i} < {corner[k] + inner[k]}" for k, i in names.items()
+            ]
+            last = corner[axis.position] + inner[axis.position] - 1
+            self.line(f"if ({' && '.join(tests)}) {{ {names[axis.position]} = {last}; continue; }}")
+
+    @contextmanager
+    def _loop(self, loop: Loop, stretch: tuple[str, str] | None = None) -> Iterator[str]:
+        """A vector loop ends on a whole vector, which may overlap the one before."""
+        (start, stop), lanes, name = stretch or ("0", loop.axis.extent), loop.lanes, self.name("i")
+        with self.braces(f"for ({self.long} {name} = {start}; {name} < {stop}; {name} += {lanes})"):
+            self.known[loop.axis] = name
+            if lanes == 1:
+                yield name
+                return
+            self.lane_axis, self.lanes = loop.axis, lanes
+            if loop.axis.extent % lanes:
+                excess = f"{name} + {lanes} - {stop}"
+                self.repeated = self.define(f"{excess} > 0 ? {excess} : 0", INDEX, prefix="k").text
+                self.known[loop.axis] = self.define(
+                    f"{name} - {self.repeated}", INDEX, prefix="i"
+                ).text
+            yield name
+            self.lane_axis, self.lanes, self.repeated = None, 1, None
+
+    def _counted_once(self, combine: ScalarFunction, value: Value) -> Value:
+        """The value in all lanes, and neutral in those that the pass before has covered."""
+        value = Value(self.widened(value, self.lanes), value.dtype, self.lanes)
+        if self.repeated is None:
+            return value
+        if "fresh" not in self.known:
+            steps = self.dialect.pack([f"{lane}L" for lane in range(self.lanes)], INDEX)
+            repeated = self.dialect.splat(self.repeated, INDEX, self.lanes)
+            self.known["fresh"] = self.define(f"{steps} >= {repeated}", BOOL, self.lanes)
+        nothing = self.literal(neutral(combine, value.dtype), value.dtype)
+        return self.combined(fn.where, self.known["fresh"], value, nothing)
+
+    def _update(self, total: Value, combine: ScalarFunction, value: Value) -> None:
+        self.line(f"{total.text} = {self.combined(combine, total, value).text};")
+
+    def _fold(self, loop: Loop) -> None:
+        totals, runs = [], []
+        is_long = loop.axis.extent > 4 * _RUN * loop.lanes
+        for fold in loop.folds:
+            lanes = self.lanes if self.lane_axis in fold.axes else loop.lanes
+            nothing = self.widened(
+                self.literal(neutral(fold.combine, fold.dtype), fold.dtype), lanes
+            )
+            totals.append(self.define(nothing, fold.dtype, lanes, "sum"))
+            restarts = is_long and fold.combine is fn.add and fold.dtype.kind == "f"
+            runs.append(self.define(nothing, fold.dtype, lanes, "run") if restarts else totals[-1])
+        with self._loop(loop) as name:
+            self._block(loop.body)
+            for fold, run in zip(loop.folds, runs):
+                value = self.value(fold.body)
+                self._update(
+                    run,
+                    fold.combine,
+                    self._counted_once(fold.combine, value) if loop.lanes > 1 else value,
+                )
+            if runs != totals:
+                with self.braces(f"if ({name} % {_RUN * loop.lanes} == 0)"):
+                    self._end_runs(totals, runs)
+        self._end_runs(totals, runs)
+        for fold, total in zip(loop.folds, totals):
+            self.known[fold] = self.across_lanes(fold.combine, total) if loop.lanes > 1 else total
+
+    def _end_runs(self, totals: Sequence[Value], runs: Sequence[Value]) -> None:
+        for total, run in zip(totals, runs):
+            if run is not total:
+                self._update(total, fn.add, run)
+                self.line(f"{run.text} = {self.widened(self.literal(0, run.dtype), run.lanes)};")
+
+    def _stores(self, stores: Sequence[Store]) -> None:
+        scattered = []
+        for store in stores:
+            value = self.value(store.value)
+            if self.stride(store.index) not in (0, 1):
+                scattered.append((store, value))
+                continue
+            if store.combine and self.lanes > 1:
+                value = self._counted_once(store.combine, value)
+            if store.buffer in self.lane_rows and store.combine and not self.stride(store.index):
+                row, slot = (
+                    self.lane_rows[store.buffer],
+                    store.index.substitute({self.task: fixed(0)}),
+                )
+                self._update(
+                    row._replace(text=f"{row.text}[{self.index(slot)}]"), store.combine, value
+                )
+            else:
+                self._store_alike(store.buffer, store.index, value, store.combine)
+        if scattered:
+            self._store_by_lane(scattered)
+
+    def _store_alike(
+        self, buffer: Buffer, index: Index, value: Value, combine: ScalarFunction | None
+    ) -> None:
+        """Store to consecutive places, or combine all lanes into one."""
+        pointer, lanes = self.pointer(buffer), self.lanes if self.stride(index) else 1
+        if combine:
+            value = self.across_lanes(combine, value) if lanes == 1 else value
+            value = self.combined(combine, self.load(pointer, index, buffer.dtype), value)
+        value = self.cast(value, stored_dtype(buffer.dtype))
+        if lanes == 1:
+            self.line(f"{pointer}[{self.index(index)}] = {value.text};")
+        else:
+            address = f"{pointer} + {self.index(index)}"
+            self.line(self.dialect.store(address, self.widened(value, lanes), value.dtype, lanes))
+
+    def _store_by_lane(self, stores: Sequence[tuple[Store, Value]]) -> None:
+        """One loop makes all the stores of a lane, as they tend to lie together."""
+        spilled = {value: value for _, value in stores}
+        for value in [value for value in spilled if value.lanes > 1]:
+            stored, name = self.cast(value, stored_dtype(value.dtype)), self.name("lanes")
+            self.line(f"{self.dialect.element(stored.dtype)} {name}[{value.lanes}];")
+            self.line(self.dialect.store(name, stored.text, stored.dtype, value.lanes))
+            spilled[value] = Value(f"{name}[lane]", value.dtype)
+        first = self.repeated if self.repeated and any(s.combine for s, _ in stores) else "0"
+        with self.braces(f"for ({self.long} lane = {first}; lane < {self.lanes}; lane++)"):
+            for store, value in stores:
+                place, value = (
+                    f"{self.pointer(store.buffer)}[{self.index(store.index, 'lane')}]",
+                    spilled[value],
+                )
+                if store.combine:
+                    value = self.combined(store.combine, Value(place, value.dtype), value)
+                self.line(f"{place} = {value.text};")
+
+
+def _vector_loop(block: Block) -> Loop | None:
+    """The loop over one of the kernel's own axes that runs in lanes."""
+    for item in block:
+        if isinstance(item, Loop) and not item.folds:
+            return item if item.lanes > 1 else _vector_loop(item.body)
+    return None

@@ -1,0 +1,240 @@
+"""Deciding what is stored, and which kernel computes it.
+
+The graph is walked from its results. When a node's turn comes, every element that some kernel reads
+of it is known, so it is known how often it would be recomputed if it were not stored.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+
+from derivant.computations.limits import admit
+from derivant.computations.nodes import Constant, Coordinate, Gather, Node, Variable, origin
+from derivant.expressions.formula import ScalarFunction
+from derivant.expressions.index import (
+    Compound,
+    Index,
+    IndexMap,
+    Lookup,
+    Quotient,
+    Shape,
+    axes_of,
+    identity,
+    lookup,
+    ravel,
+)
+from derivant.expressions.scalar import Scalar, load
+from derivant.optimize.schedule import costs
+from derivant.optimize.schedule.assembly import Assembly, Partials, Piece, pieces_of
+from derivant.optimize.schedule.elements import (
+    Element,
+    Read,
+    Scope,
+    element,
+    enclosing,
+    live_formulas,
+)
+from derivant.optimize.schedule.groups import Group, Groups, onward
+from derivant.optimize.schedule.interior import find_interior
+from derivant.optimize.schedule.kernel import Buffer, Kernel, Place, Store, Target, task_axis
+from derivant.optimize.schedule.planning import Planner
+
+Uses = dict[tuple[Group, IndexMap], Scope]
+
+# Below this many evaluations, a division in an index costs less than a buffer.
+_FEW_EVALUATIONS = 2**10
+
+
+class Fusion:
+    def __init__(
+        self,
+        target: Target,
+        traffic_bytes: int,
+        allocate: Callable[[int, np.dtype], Buffer],
+        given: Mapping[Node, Place],
+    ) -> None:
+        self.target, self.traffic_bytes, self.allocate = target, traffic_bytes, allocate
+        self.planner, self.groups, self.places = Planner(target), Groups(), dict(given)
+        self.uses: dict[Node, Uses] = defaultdict(dict)
+        # The groups that need a node in memory, to look things up in it or hand it to a library.
+        self.demands: dict[Node, list[Group]] = defaultdict(list)
+        self.elements: list[tuple[Node, Group, IndexMap, Element]] = []
+        self.values: dict[tuple[Node, Group, IndexMap], Scalar] = {}
+
+    def demand(self, node: Node, group: Group) -> None:
+        self.demands[self.planner[node]].append(group)
+
+    def place(self, node: Node) -> Place:
+        """Where the node is stored."""
+        node = self.planner[node]
+        if node not in self.places:
+            admit(node.size, node.dtype.itemsize, "An intermediate array", node)
+            is_constant = isinstance(node, Constant)
+            memory = node.fields[1] if is_constant else self.allocate(node.size, node.dtype)
+            self.places[node] = Place(memory)
+        return self.places[node]
+
+    def readers(self, node: Node) -> list[Group]:
+        return [*self.demands.pop(node, ()), *{group: None for group, _ in self.uses.pop(node, ())}]
+
+    def visit(self, node: Node) -> None:
+        """Inline the node into the kernels that read it, or give it stores of its own."""
+        origin.line = node.line
+        uses = self.uses.pop(node, {})
+        if isinstance(node, Variable | Constant) or not node.size:
+            return
+        if node in self.places or node in self.demands or self._is_worth_storing(node, uses):
+            self._store(node, uses)
+        else:
+            for (group, point), scope in uses.items():
+                self._inline(node, group, point, scope)
+
+    def _is_worth_storing(self, node: Node, uses: Uses) -> bool:
+        if not uses or isinstance(node, Gather | Coordinate):
+            return False
+        evaluations = sum([math.prod([axis.extent for axis in scope]) for scope in uses.values()])
+        if isinstance(node, Partials):
+            return True
+        too_large = costs.is_too_large(node, self.traffic_bytes)
+        if isinstance(node, Assembly):
+            if not node.formulas:
+                return True
+            if not too_large and not all(_reads_simply(node, *use) for use in _points(uses)):
+                return True
+        if not too_large and any([group.is_full for group, _ in uses]):
+            return True
+        if evaluations <= node.size:
+            return False
+        cost = self._cost(node)
+        return costs.storing_pays(node, cost, evaluations, self.traffic_bytes)
+
+    def _cost(self, node: Node) -> float:
+        estimates = self.planner.estimates
+        if isinstance(node, Assembly):
+            return 1 + max(estimates[term.value].cost for term in node.formulas)
+        return estimates[node].cost
+
+    def _inline(self, node: Node, group: Group, point: IndexMap, scope: Scope) -> None:
+        found = element(node, point, scope, self.planner)
+        self.elements.append((node, group, point, found))
+        if isinstance(node, Gather | Coordinate):
+            for source in node.operands[isinstance(node, Gather) :]:
+                self.demand(source, group)
+        else:
+            group.statements += max(1, len(found.reads) - 1)
+        group.nodes[node] = None
+        for read in found.reads:
+            self._read(group, read)
+
+    def _read(self, group: Group, read: Read) -> None:
+        self.uses[self.planner[read.node]][group, read.point] = enclosing(read.point, read.scope)
+
+    def _write(
+        self, group: Group, place: Place, piece: Piece, combine: ScalarFunction | None = None
+    ) -> None:
+        group.writes.append((place, piece, combine))
+        group.statements += 1
+        for source in piece.target.sources:
+            self.demand(source, group)
+
+    def _store(self, node: Node, uses: Uses) -> None:
+        place, demands = self.place(node), self.demands.pop(node, [])
+        readers = [*demands, *{group: None for group, _ in uses}]
+        if isinstance(node, Partials):
+            group = self._join(node.pieces[0].domain, readers, node.shape[0])
+            group.tasks, group.private[place.memory] = node.shape[0], node.combine
+            row = Place(place.memory, task_axis(node.shape[0]).index * node.shape[1])
+            for piece in node.pieces:
+                self._write_piece(group, row, piece, node.combine)
+        elif isinstance(node, Assembly):
+            self._store_layers(node, place, readers)
+        else:
+            pieces = pieces_of(node, ravel(identity(node.shape), node.shape))
+            points = {piece.point for piece in pieces}
+            # A kernel that reads only what it would itself store can do both.
+            apart = {group for group, point in uses if point not in points}.union(demands)
+
+            def followers(own: Group) -> int:
+                return onward(group for group in readers if group is not own or group in apart)
+
+            group = self.groups.find(pieces[0].domain, None, followers)
+            self.groups.precede(group, followers(group))
+            for piece in pieces:
+                self._write(group, place, piece)
+                self._inline(node, group, piece.point, axes_of(piece.domain))
+
+    def _join(self, domain: Shape, readers: Sequence[Group], tasks: int | None = None) -> Group:
+        followers = onward(readers)
+        group = self.groups.find(domain, tasks, lambda _: followers)
+        self.groups.precede(group, followers)
+        return group
+
+    def _write_piece(
+        self, group: Group, place: Place, piece: Piece, combine: ScalarFunction | None
+    ) -> None:
+        self._write(group, place, piece, combine)
+        self._read(group, Read(piece.value, piece.point, axes_of(piece.domain)))
+
+    def _store_layers(self, node: Assembly, place: Place, readers: list[Group]) -> None:
+        for pieces, combine in node.layers[::-1]:
+            groups = {}
+            for piece in pieces:
+                group = self._join(piece.domain, readers)
+                groups[group] = group.nodes[node] = None
+                self._write_piece(group, place, piece, combine)
+            readers = readers + list(groups)
+
+    def _resolve(self, index: Index) -> Index:
+        def change(atom: Compound, inner: Index) -> Index:
+            if isinstance(atom, Lookup) and isinstance(atom.source, Node):
+                memory, start = self.place(atom.source)
+                return lookup(memory, start + inner, atom.extent)
+            return atom.of(inner)
+
+        return index.rewrite(change) if index.sources else index
+
+    def _value(self, node: Node, group: Group, point: IndexMap) -> Scalar:
+        node = self.planner[node]
+        if (value := self.values.get((node, group, point))) is not None:
+            return value
+        memory, start = self.place(node)
+        return load(memory, self._resolve(start + ravel(point, node.shape)))
+
+    def compute_values(self) -> None:
+        """Build the scalar expressions, once every node has been visited."""
+        for node, group, point, found in reversed(self.elements):
+            reads = [self._value(read.node, group, read.point) for read in found.reads]
+            self.values[node, group, point] = found.combine(reads, self._resolve)
+
+    def kernel(self, group: Group) -> Kernel:
+        assert group.domain is not None
+        stores = []
+        for (buffer, start), piece, combine in group.writes:
+            assert isinstance(buffer, Buffer)
+            value = self._value(piece.value, group, piece.point)
+            stores.append(Store(buffer, self._resolve(start + piece.target), value, combine))
+        work = costs.operations(group.domain, stores)
+        tasks = group.tasks or costs.task_count(group.domain, work, self.target)
+        interior = find_interior(group.domain, stores)
+        return Kernel(group.domain, stores, tasks, group.private, interior, work, [*group.nodes])
+
+
+def _points(uses: Uses) -> list[tuple[IndexMap, int]]:
+    return [(point, math.prod(axis.extent for axis in scope)) for (_, point), scope in uses.items()]
+
+
+def _reads_simply(node: Assembly, point: IndexMap, evaluations: int) -> bool:
+    """Whether reading through the formulas costs about what a load does."""
+    live = live_formulas(node, point)
+    sizes = sorted(term.value.size for term, _ in live)
+    if evaluations <= _FEW_EVALUATIONS:
+        return len(live) <= 3
+    known = {atom for entry in point for atom in entry.compounds}
+    for term, system in live:
+        index = ravel(system.unknowns, term.domain) if not term.value.operands else None
+        for entry in [index] if index else system.unknowns:
+            if any(isinstance(a, Quotient) and a not in known for a in entry.compounds):
+                return False
+    return sum(sizes[:-1]) * 8 <= node.size

@@ -1,0 +1,152 @@
+"""The kernel form, which every dialect prints, and the record of a target device."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from derivant.computations.nodes import Node, Routine
+from derivant.expressions.formula import ScalarFunction
+from derivant.expressions.index import ZERO, Axis, Index, Lookup, Shape
+from derivant.expressions.interning import Data
+from derivant.expressions.scalar import Indexed, Load, Scalar, walk
+
+
+class Target(NamedTuple):
+    cores: int
+    # How many doubles a vector register holds.
+    lanes: int
+    # Work, in operations, from which spreading a kernel over the cores pays.
+    parallel_work: int
+    has_float64: bool = True
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    size: int
+    dtype: np.dtype
+    # Its number, in order of creation.
+    weight: int
+
+
+Memory = Buffer | Data
+
+
+class Place(NamedTuple):
+    """Where a node is stored, in C order."""
+
+    memory: Memory
+    start: Index = ZERO
+
+
+class Store(NamedTuple):
+    """buffer[index] = value, or = combine(buffer[index], value)."""
+
+    buffer: Buffer
+    index: Index
+    value: Scalar
+    combine: ScalarFunction | None = None
+
+
+class Interior(NamedTuple):
+    """A box of a kernel's domain, and simpler stores that hold in it, over its own axes."""
+
+    corner: Shape
+    domain: Shape
+    stores: Sequence[Store]
+
+
+def task_axis(tasks: int) -> Axis:
+    return Axis(-1, tasks)
+
+
+@dataclass(eq=False)
+class Kernel:
+    """Stores at each point of a domain, whose first axis is cut into independent tasks.
+
+    Each buffer in `private` has a row for each task, which the task first fills with the neutral
+    value of its function and then accumulates into. So no two tasks write to one place, and a call
+    repeats bit for bit.
+    """
+
+    domain: Shape
+    stores: Sequence[Store]
+    tasks: int
+    private: dict[Buffer, ScalarFunction]
+    interior: Interior | None
+    operations: int
+    nodes: Sequence[Node]
+
+    def memories(self) -> list[Memory]:
+        stores = [*self.stores, *(self.interior.stores if self.interior else ())]
+        found: list[Memory] = [store.buffer for store in stores]
+        found += [x.buffer for x in walk(store.value for store in stores) if isinstance(x, Load)]
+        for index in indices(stores):
+            found += [atom.source for atom in index.compounds if isinstance(atom, Lookup)]
+        return list(dict.fromkeys(found))
+
+
+def indices(stores: Sequence[Store]) -> list[Index]:
+    scalars = walk(store.value for store in stores)
+    found = [store.index for store in stores] + [x.index for x in scalars if isinstance(x, Indexed)]
+    return list(dict.fromkeys(found))
+
+
+class View(NamedTuple):
+    """A strided array in a buffer; `start` and `strides` count elements."""
+
+    memory: Memory
+    start: int
+    shape: Shape
+    strides: Shape
+
+
+@dataclass(eq=False)
+class HostCall:
+    routine: Routine
+    operands: Sequence[View]
+    result: View
+    nodes: Sequence[Node]
+
+    @property
+    def operations(self) -> int:
+        """Exact for a matrix product, and of the right order for a factorisation."""
+        depth = self.operands[0].shape[-1] if len(self.operands) > 1 else 1
+        return 2 * math.prod(self.result.shape) * depth
+
+    def memories(self) -> list[Memory]:
+        return list(dict.fromkeys(view.memory for view in (self.result, *self.operands)))
+
+
+@dataclass(eq=False)
+class Repeat:
+    count: int
+    steps: Sequence[Step]
+
+
+Step = Kernel | HostCall | Repeat
+
+
+def leaves(steps: Sequence[Step]) -> Iterator[Kernel | HostCall]:
+    for step in steps:
+        yield from leaves(step.steps) if isinstance(step, Repeat) else [step]
+
+
+class Address(NamedTuple):
+    """A byte offset into a block. The blocks are the inputs, outputs, constants and workspace."""
+
+    block: int
+    offset: int
+
+
+class Schedule(NamedTuple):
+    steps: Sequence[Step]
+    arguments: Sequence[Buffer]
+    inputs: int
+    addresses: dict[Memory, Address]
+    constants: np.ndarray
+    workspace_bytes: int

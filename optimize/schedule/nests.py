@@ -1,0 +1,128 @@
+"""The loop nest of a kernel: each value in the outermost loop that can hold it, and which loops
+run in vector lanes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from derivant.expressions.index import Axis, Index, Shape, axes_of
+from derivant.expressions.interning import postorder
+from derivant.expressions.scalar import Apply, Fold, Indexed, Load, Scalar
+from derivant.optimize.schedule.costs import operation_cost
+from derivant.optimize.schedule.kernel import Kernel, Store
+
+# A task keeps a vector for each element of a private row up to this long.
+_MAX_LANE_ROW = 1024
+# Lanes along an outer loop stride through memory in the inner ones.
+_OUTER_PENALTY = 1.2
+
+
+@dataclass(eq=False)
+class Loop:
+    """A loop over one of the kernel's axes, or one that accumulates `folds`."""
+
+    axis: Axis
+    body: Block
+    folds: Sequence[Fold] = ()
+    lanes: int = 1
+
+
+Block = list[Scalar | Loop | Store]
+
+
+def _define(roots: Sequence[Scalar], bound: frozenset[Axis], known: set[Scalar]) -> Block:
+    """Define all that the roots need and that depends only on `bound` axes, adding it to `known`.
+
+    Folds over one axis share a loop unless one needs the other.
+    """
+    levels: dict[Scalar, int] = {}
+    stages: dict[int, tuple[list[Scalar], dict[Axis, list[Fold]]]] = {}
+    for x in postorder(roots, lambda x: () if x in known else x.operands):
+        levels[x] = level = 0 if x in known else max([levels[y] for y in x.operands], default=0)
+        if x not in known and x.axes <= bound:
+            values, folds = stages.setdefault(level, ([], {}))
+            if isinstance(x, Fold):
+                folds.setdefault(x.axis, []).append(x)
+                levels[x] += 1
+            else:
+                values.append(x)
+    block: Block = []
+    for _, (values, folds) in sorted(stages.items()):
+        block += values
+        known.update(values)
+        for axis, siblings in folds.items():
+            body = _define([fold.body for fold in siblings], bound | {axis}, set(known))
+            block.append(Loop(axis, body, siblings))
+            known.update(siblings)
+    return block
+
+
+def nest(domain: Shape, stores: Sequence[Store]) -> Block:
+    values, known, bound = [store.value for store in stores], set[Scalar](), frozenset[Axis]()
+    top = block = _define(values, bound, known)
+    for axis in axes_of(domain):
+        bound |= {axis}
+        body = _define(values, bound, known)
+        block.append(Loop(axis, body))
+        block = body
+    block += stores
+    return top
+
+
+def keeps_lanes(kernel: Kernel, store: Store) -> bool:
+    """Whether a task can keep the store's row in vectors, and combine the lanes at its end."""
+    return store.buffer in kernel.private and store.buffer.size // kernel.tasks <= _MAX_LANE_ROW
+
+
+def _access_cost(index: Index, lane: Axis | None, lanes: int) -> float:
+    each = 1 + len(index.compounds)
+    stride = index.stride(lane) if lane else 0
+    return each if stride == 0 else 1.5 if stride == 1 else lanes * (each + 0.5)
+
+
+def _cost(kernel: Kernel, block: Block, lane: Axis | None, lanes: int) -> float:
+    """The time of one pass through the block, inside a vector loop over `lane`."""
+    total = 0.0
+    for item in block:
+        if isinstance(item, Loop):
+            total += item.axis.extent * (_cost(kernel, item.body, lane, lanes) + len(item.folds))
+        elif isinstance(item, Store):
+            spills = lane and lane not in item.index.axes and not keeps_lanes(kernel, item)
+            total += (
+                lanes
+                if spills
+                else _access_cost(item.index, lane, lanes) * (1 + bool(item.combine))
+            )
+        elif isinstance(item, Load) or (isinstance(item, Indexed) and not item.index.is_affine):
+            total += _access_cost(item.index, lane, lanes)
+        elif isinstance(item, Apply):
+            total += operation_cost(item.function) * (1.3 if lane in item.axes else 1)
+    return total
+
+
+def vectorise(kernel: Kernel, block: Block, most: int, share: int = 1) -> float:
+    """Give lanes to the loops where they save most, and return the block's time.
+
+    The kernel's outermost loop is cut into `share` parts.
+    """
+    total = _cost(kernel, [item for item in block if not isinstance(item, Loop)], None, 1)
+    for loop in [item for item in block if isinstance(item, Loop)]:
+        length = loop.axis.extent if loop.folds else loop.axis.extent // share
+        lanes = min(most, 1 << max(length.bit_length() - 1, 0))
+        inner = [item for item in loop.body if isinstance(item, Loop)]
+        scalar = max(length, 1) * (vectorise(kernel, loop.body, most) + 1 + 2 * len(loop.folds))
+        vector = -(-length // lanes) * (_cost(kernel, loop.body, loop.axis, lanes) + 2)
+        vector = vector * (_OUTER_PENALTY if inner else 1) + lanes * len(loop.folds)
+        if lanes > 1 and vector < scalar:
+            _make_scalar(inner)
+            loop.lanes = lanes
+        total += vector if loop.lanes > 1 else scalar
+    return total
+
+
+def _make_scalar(block: Sequence[Scalar | Loop | Store]) -> None:
+    for loop in block:
+        if isinstance(loop, Loop):
+            loop.lanes = 1
+            _make_scalar(loop.body)

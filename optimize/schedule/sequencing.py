@@ -1,0 +1,175 @@
+"""Putting kernels, library calls and loops in order."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
+from itertools import count
+
+import numpy as np
+
+from derivant.computations import build
+from derivant.computations.nodes import (
+    Call,
+    Constant,
+    Gather,
+    Node,
+    Part,
+    Scan,
+    Scatter,
+    Tag,
+    Variable,
+    transforming,
+)
+from derivant.expressions.equations import invert
+from derivant.expressions.formula import INDEX, Formula
+from derivant.expressions.index import (
+    ZERO,
+    Index,
+    axes_of,
+    compose,
+    fixed,
+    identity,
+    lookup,
+    ravel,
+    strides_of,
+)
+from derivant.expressions.interning import postorder
+from derivant.optimize.schedule.fusion import Fusion
+from derivant.optimize.schedule.groups import onward
+from derivant.optimize.schedule.kernel import Buffer, HostCall, Place, Repeat, Step, Target, View
+
+# Inside a loop, launching tasks anew at every step must pay for more.
+_LOOP_CAUTION = 4
+
+
+@dataclass
+class Context:
+    target: Target
+    # The bytes of the inputs and results, against which intermediates are measured.
+    traffic_bytes: int
+    numbers: Iterator[int] = field(default_factory=count)
+
+    def buffer(self, size: int, dtype: np.dtype) -> Buffer:
+        return Buffer(size, dtype, next(self.numbers))
+
+
+def _copy(node: Node) -> Node:
+    return Tag((node,), object())
+
+
+def _suits_blas(flat: Index, node: Node) -> bool:
+    """Whether the last two axes are rows and columns of a matrix that does not overlap itself."""
+    steps = sorted(
+        (flat.stride(a) or 0, a.extent) for a in axes_of(node.shape)[-2:] if a.extent > 1
+    )
+    return len(steps) < 2 or (steps[0][0] == 1 and steps[1][0] >= steps[0][1])
+
+
+def _viewed(node: Node, given: Mapping[Node, Place]) -> tuple[Node, Index]:
+    """The node to store so that `node` is a strided view of it, and that view's flat index."""
+    base, point = node, identity(node.shape)
+    best = base, ravel(point, base.shape)
+    while True:
+        if isinstance(base, Gather):
+            base, point = base.source, compose(base.index, base.shape, point)
+        elif isinstance(base, Scatter) and base.size == base.source.size:
+            system = invert(base.index, base.source.shape, point)
+            if system is None or system.equations:
+                break
+            base, point = base.source, system.unknowns
+        else:
+            break
+        flat = ravel(point, base.shape)
+        is_cheap = base.size <= node.size or isinstance(base, Variable | Constant | Call | Part)
+        if flat.is_affine and is_cheap and _suits_blas(flat, node):
+            best = base, flat
+    moves = best[0] in given and given[best[0]].start.terms
+    return (_copy(best[0]), best[1]) if moves else best
+
+
+def _host_call(node: Call, views: Sequence[tuple[Node, Index]], fusion: Fusion) -> list[Step]:
+    operands = []
+    for operand, (base, flat) in zip(node.operands, views):
+        memory, start = fusion.place(base)
+        strides = tuple(flat.stride(axis) or 0 for axis in axes_of(operand.shape))
+        operands.append(View(memory, start.offset + flat.offset, operand.shape, strides))
+    memory, start = fusion.place(node)
+    result = View(memory, start.offset, node.shape, strides_of(node.shape))
+    return [HostCall(node.routine, operands, result, [node])]
+
+
+def _loop(scan: Scan, fusion: Fusion, context: Context) -> list[Step]:
+    """The carries live in their results' buffers, and a counter in memory picks the rows."""
+    body, sources = scan.body, [fusion.place(operand) for operand in scan.operands]
+    parts = [fusion.place(Part((scan,), k)) for k in range(len(body.outputs))]
+    carries, state = body.inputs[: body.carries], parts[: body.carries]
+    counter, counted = build.placeholder((), INDEX), Place(context.buffer(1, INDEX))
+    start = [*zip(carries, state), (counter.literal(0, INDEX), counted)]
+    steps = lower(dict(zip(carries, sources)), start, context)
+    if not scan.length:
+        return steps
+    step = lookup(counted.memory, ZERO, scan.length)
+    step = fixed(scan.length - 1) - step if scan.reverse else step
+
+    def rows(nodes: Sequence[Node], places: Sequence[Place]) -> list[Place]:
+        return [Place(memory, start + step * x.size) for x, (memory, start) in zip(nodes, places)]
+
+    fixed_from = body.carries + body.sequences
+    reads = rows(body.inputs[body.carries : fixed_from], sources[body.carries :])
+    following = [Place(context.buffer(carry.size, carry.dtype)) for carry in carries]
+    writes = following + rows(body.outputs[body.carries :], parts[body.carries :])
+    patient = context.target._replace(parallel_work=context.target.parallel_work * _LOOP_CAUTION)
+    inner = replace(context, target=patient)
+    given = dict(zip(body.inputs, state + reads + sources[fixed_from:]))
+    advance = [*zip(carries, state), ((Formula(counter) + 1).expression, counted)]
+    repeated = lower(given, list(zip(body.outputs, writes)), inner)
+    repeated += lower({**dict(zip(carries, following)), counter: counted}, advance, inner)
+    return [*steps, Repeat(scan.length, repeated)]
+
+
+def lower(
+    given: Mapping[Node, Place] | Mapping[Variable, Place],
+    outputs: Sequence[tuple[Node, Place]],
+    context: Context,
+) -> list[Step]:
+    """Steps that write each output to its place, from the places of the variables."""
+    fusion = Fusion(context.target, context.traffic_bytes, context.buffer, dict(given.items()))
+    planner = fusion.planner
+
+    @cache
+    def views(node: Call) -> list[tuple[Node, Index]]:
+        return [_viewed(operand, fusion.places) for operand in node.operands]
+
+    def operands(node: Node) -> list[Node]:
+        needed = [base for base, _ in views(node)] if isinstance(node, Call) else node.operands
+        return [planner[operand] for operand in needed]
+
+    with transforming():
+        roots = []
+        for output, place in outputs:
+            node = planner[output]
+            if node in fusion.places or isinstance(node, Constant) or place.start.terms:
+                node = _copy(node)
+            if node.size:
+                roots.append(node)
+                fusion.places[node] = place
+        for node in reversed(postorder(roots, operands)):
+            if isinstance(node, Part):
+                fusion.demands[node.scan] += fusion.readers(node)
+            elif isinstance(node, Call | Scan):
+
+                def make(node: Node = node) -> list[Step]:
+                    if isinstance(node, Scan):
+                        return _loop(node, fusion, context)
+                    assert isinstance(node, Call)
+                    return _host_call(node, views(node), fusion)
+
+                group = fusion.groups.new(None, make)
+                fusion.groups.precede(group, onward(fusion.readers(node)))
+                for operand in operands(node):
+                    fusion.demand(operand, group)
+            else:
+                fusion.visit(node)
+        fusion.compute_values()
+        groups = fusion.groups.in_order()
+        return [step for g in groups for step in (g.make() if g.make else [fusion.kernel(g)])]
