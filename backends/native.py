@@ -44,11 +44,14 @@ def _after_fork() -> None:
     _serial.value = 1
 
 
-class _Handle:
-    """Closes a library when the last function bound from it is gone."""
+def _closer(library: ctypes.PyDLL) -> object:
+    """An object whose death closes the library.
 
-    def __init__(self, library: ctypes.PyDLL) -> None:
-        weakref.finalize(self, _ctypes.dlclose, library._handle).atexit = False
+    It is an array because the cycle collector, which finalises too early, does not track those.
+    """
+    token = np.empty(0)
+    weakref.finalize(token, _ctypes.dlclose, library._handle).atexit = False
+    return token
 
 
 class NativeExecutable:
@@ -67,7 +70,7 @@ class NativeExecutable:
         )
         dtypes = [np.dtype(dtype.name) for _, dtype in (*module.inputs, *module.outputs)]
         context = (numpy_core._ARRAY_API, np.ndarray, np.float64, module.constants, *dtypes)
-        context += (_Handle(library),)
+        context += (_closer(library),)
         self._launch = bind(context, ctypes.byref(_serial), 0)
         self.direct: Callable[..., Any] | None = None
         if has_direct(module):

@@ -5,22 +5,53 @@ import tempfile
 
 import pytest
 
+import derivant as dv
+from derivant.backends.native import native
+
 _CACHE = tempfile.TemporaryDirectory(prefix="derivant-tests-")
 os.environ["DERIVANT_CACHE_DIR"] = _CACHE.name
 
-TARGETS = {"numpy": ("numpy", "")}
+DRIVERS = {device.name.split()[0].split("(")[0].lower(): device.name for device in dv.devices()}
+TARGETS = {"numpy": {"DERIVANT_BACKEND": "numpy"}}
+if native():
+    TARGETS["native"] = {"DERIVANT_BACKEND": "native"}
+for driver, name in DRIVERS.items():
+    TARGETS[driver] = {"DERIVANT_BACKEND": "opencl", "DERIVANT_DEVICE": name}
+
+
+def pytest_sessionstart(session):
+    if os.environ.get("CI") and not (DRIVERS and native()):
+        raise pytest.UsageError("CI needs an OpenCL device and a C compiler.")
+
+
+def _use(target, monkeypatch):
+    monkeypatch.delenv("DERIVANT_DEVICE", raising=False)
+    for variable, value in TARGETS[target].items():
+        monkeypatch.setenv(variable, value)
+    return TARGETS[target]["DERIVANT_BACKEND"]
 
 
 @pytest.fixture(params=TARGETS)
 def backend(request, monkeypatch):
     """Each back end and OpenCL driver in turn, made the default for the test."""
-    name, device = TARGETS[request.param]
-    monkeypatch.setenv("DERIVANT_BACKEND", name)
-    monkeypatch.setenv("DERIVANT_DEVICE", device)
-    return name
+    return _use(request.param, monkeypatch)
+
+
+@pytest.fixture(params=[target for target in TARGETS if target != "numpy"])
+def compiled_backend(request, monkeypatch):
+    """Likewise, but only those that generate kernels."""
+    return _use(request.param, monkeypatch)
+
+
+@pytest.fixture
+def native_backend(monkeypatch):
+    """For checks of the schedule, which the compiled back ends share."""
+    if "native" not in TARGETS:
+        pytest.skip("no C compiler")
+    return _use("native", monkeypatch)
 
 
 @pytest.fixture
 def numpy_backend(monkeypatch):
     """For sweeps that check the graph rather than the kernels: nothing is compiled."""
-    monkeypatch.setenv("DERIVANT_BACKEND", "numpy")
+    return _use("numpy", monkeypatch)
