@@ -148,11 +148,9 @@ class Columns:
         return self._stand_in(terms.assemble(self._packed(delta, like.ndim), shape, like.dtype))
 
     def mask(self, delta: Terms, like: Node) -> Node | None:
-        """Where a column is present. For many columns only masks that a branch made count."""
-        if not self.tail:
-            return presence(delta, like.shape)
-        if not any(term.mask for term in delta):
-            return None
+        """Where a column is present; unless a branch made a mask, where any column is."""
+        if not self.tail or not any(term.mask for term in delta):
+            return presence([terms.moved(t, t.index[: like.ndim]) for t in delta], like.shape)
         mask = presence(self._packed(delta, like.ndim), (self.count, *like.shape))
         return mask and self._stand_in(mask)
 

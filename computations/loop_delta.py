@@ -5,10 +5,11 @@ out of each what is not part of its recurrence.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from derivant.computations import build, layout, terms
-from derivant.computations.delta import active_nodes, backward, tangents
+from derivant.computations.batching import batch
+from derivant.computations.delta import active_nodes, backward, forward, tangents
 from derivant.computations.loop_columns import Columns
 from derivant.computations.loops import Loop, parts, scan
 from derivant.computations.merging import presence
@@ -60,16 +61,39 @@ def _tangents(node: Scan, seeds: Mapping[int, Node]) -> dict[int, Node]:
     return dict(zip(finals | stacked, loop.close(list(finals.values()), list(stacked.values()))))
 
 
+def _as_batch(node: Scan, varied: Collection[int]) -> tuple[dict[int, Node], list[Node]] | None:
+    """The varied operands and the results of a loop whose carries they do not reach, as a batch.
+
+    Its steps are independent, which a Jacobian by its rows must show.
+    """
+    loop, count = Loop(node.length, node.reverse), node.body.carries
+    if not any(count <= k < count + node.body.sequences for k in varied):
+        return None
+    points = {k: Tag((node.operands[k],), object()) for k in varied}
+    operands = tuple(points.get(k, x) for k, x in enumerate(node.operands))
+    inputs, outputs = loop.include(Scan(operands, *node.fields[1:]), distinct=True)
+    if not loop.reached([inputs[k] for k in varied], active_nodes).isdisjoint(loop.starts):
+        return None
+    history = dict(zip(loop.starts, loop.close([], list(loop.starts))))
+    rows = build.rewrite(outputs[count:], replaced=loop.fixed)
+    return points, parts(node)[:count] + batch(rows, loop.stacks | history, node.length)
+
+
 def push(node: Scan, deltas: Sequence[Terms], tail: Shape) -> Terms:
     """The deltas of a loop's results, each term starting with its result's position."""
     given = {k: delta for k, delta in enumerate(deltas) if delta}
     if not given:
         return []
-    columns = Columns(node, given, given, tail, back=False)
-    pushed = _tangents(node, {k: columns.value(d, node.operands[k]) for k, d in given.items()})
+    if tail and (independent := _as_batch(node, given)):
+        points, results = independent
+        pushed = dict(enumerate(forward({points[k]: given[k] for k in given}, results, tail)))
+    else:
+        columns = Columns(node, given, given, tail, back=False)
+        found = _tangents(node, {k: columns.value(d, node.operands[k]) for k, d in given.items()})
+        pushed = columns.deltas({k: (y, None) for k, y in found.items()})
     return [
         term._replace(index=(fixed(position), *term.index))
-        for position, delta in columns.deltas({k: (y, None) for k, y in pushed.items()}).items()
+        for position, delta in pushed.items()
         for term in delta
     ]
 
@@ -245,6 +269,10 @@ def pull(node: Scan, delta: Terms, wanted: Sequence[bool], tail: Shape) -> list[
     given: dict[int, Terms] = {}
     for term in delta:
         given.setdefault(term.index[0].offset, []).append(term._replace(index=term.index[1:]))
+    if tail and (independent := _as_batch(node, [k for k in range(len(wanted)) if wanted[k]])):
+        points, results = independent
+        found = backward([(results[k], d) for k, d in given.items()], list(points.values()), tail)
+        return [found.pop(0) if is_wanted else [] for is_wanted in wanted]
     inputs, results = node.body.inputs, parts(node)
     node, copies = _with_own_copies(node, wanted)
     wanted = [*wanted, *[True] * len(copies)]

@@ -12,6 +12,7 @@ from derivant.computations.loops import Loop
 from derivant.computations.nodes import Node
 from derivant.expressions.errors import DerivantError
 from derivant.expressions.index import identity
+from derivant.surroundings import unchanged_around
 from derivant.tensor import Tensor, as_tensor
 from derivant.transforms import reused, tensors
 
@@ -34,6 +35,18 @@ def flatten_carry(value: Any) -> tuple[list, trees.Structure]:
     leaves, form = trees.flatten(value)
     return trees.flatten(
         trees.unflatten(form, leaves, lambda x: np.bool_(x) if type(x) is bool else x)
+    )
+
+
+def _sequence(value: Any) -> Any:
+    """What a part of xs that is not an array stands for. Classes of named tuples pass too."""
+    if isinstance(value, range):
+        return np.arange(value.start, value.stop, value.step)
+    if value is None or isinstance(value, type):
+        return value
+    raise DerivantError(
+        f"scan cannot take rows from a {type(value).__name__}.",
+        "Put arrays in xs. The step may read anything else from around it.",
     )
 
 
@@ -103,7 +116,7 @@ def traced_scan(
     """`scan` inside a trace. Errors call the carry `name`."""
     leaves, form = flatten_carry(init)
     starts = [as_tensor(leaf) for leaf in leaves]
-    leaves, row_form = trees.flatten(xs)
+    leaves, row_form = trees.flatten(trees.unflatten(*trees.flatten(xs)[::-1], _sequence))
     stacks = [as_tensor(leaf).node for leaf in leaves]
     length = _length(stacks, row_form, length)
     while True:
@@ -111,7 +124,8 @@ def traced_scan(
         carries = [loop.carry(start.node) for start in starts]
         handles = [_handle(carry, start.weak) for carry, start in zip(carries, starts)]
         rows = tensors(row_form, [loop.new_row(stack) for stack in stacks])
-        result = tracing.call(step, trees.unflatten(form, handles, tracing.stand_in), rows)
+        with unchanged_around(tracing.stand_in(step)):
+            result = tracing.call(step, trees.unflatten(form, handles, tracing.stand_in), rows)
         if not isinstance(result, tuple | list) or len(result) != 2:
             raise DerivantError(
                 "The step of a scan must return a pair.", "Return (carry, y); y may be None."

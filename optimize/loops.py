@@ -6,6 +6,7 @@ from derivant.computations import build
 from derivant.computations.loops import Loop
 from derivant.computations.nodes import Body, Node, Part, Scan, Variable, origin, transforming, walk
 from derivant.optimize.loop_motion import close_lean, count_steps, hoist
+from derivant.optimize.pipeline import simplify, values_only
 
 Pass = Callable[[Sequence[Node]], Sequence[Node]]
 # Closes a loop: (loop, final carries, stacked results) -> a node for each.
@@ -134,4 +135,5 @@ def _map_bodies(roots: Sequence[Node], change: Pass) -> list[Node]:
 def optimize_loops(nodes: Sequence[Node], optimize_body: Pass) -> list[Node]:
     """The same values from fewer and leaner loops. What moves out of them is not yet simplified."""
     nodes = _merge_twins(_remake_each(nodes, Loop.close))
+    nodes = _map_bodies(nodes, lambda step: simplify(values_only(step)))
     return _map_bodies(_remake_each(nodes, _close_with_motion), optimize_body)

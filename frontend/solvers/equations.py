@@ -106,8 +106,9 @@ def _solve(f: Function, settings: tuple[bool, int, float | None], guess: Any, *a
     start: Any = Tensor(build.cast(floating(guess), change.dtype))
     (x, last), _ = traced_scan(step, (start, start + np.inf), None, steps, False)
     eps = float(np.finfo(change.dtype).eps)
-    limit = (eps**0.5 if tolerance is None else tolerance) * np.max(abs(x), initial=0) + eps
-    found: Any = np.where(np.isfinite(x) & (np.max(abs(last), initial=0) <= limit), x, np.nan)
+    rounding = 16 * eps * (1 + np.max(abs(x), initial=0))
+    limit = (eps**0.5 if tolerance is None else tolerance) * abs(x) + rounding
+    found: Any = np.where(np.all(np.isfinite(x) & (abs(last) <= limit)), x, np.nan)
     return _as_solution(found.node, equation, values)
 
 
@@ -116,7 +117,7 @@ def root(
 ) -> Any:
     """The x near `guess` with `residual(x, *args) == 0`, by `steps` steps of Newton's method.
 
-    It is NaN unless the last step is within `tolerance` of x's size (by default, half the digits).
+    It is NaN unless the last step is within the relative `tolerance` (by default, half the digits).
     """
     return reused(_solve, residual, (True, step_count(steps, "steps"), tolerance))(guess, *args)
 

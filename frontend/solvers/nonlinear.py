@@ -6,24 +6,28 @@ from typing import Any
 
 import numpy as np
 
-from derivant import optimize, tracing, trees
+from derivant import optimize, trees
 from derivant.compiled import Compiled
 from derivant.computations import build, terms
 from derivant.expressions import functions as fn
 from derivant.expressions.errors import DerivantError
 from derivant.solvers.scipy_forms import flat_result
-from derivant.tensor import Tensor, as_tensor
+from derivant.tensor import Tensor
 from derivant.transforms import grad, hessian, jacobian, kept
 
 Function = Callable[..., Any]
 
 
 def _values(f: Function, g: Function, *args: Any) -> tuple:
-    return as_tensor(tracing.call(f, *args)), flat_result(g, *args)
+    objective = flat_result(f, *args)
+    if objective.size != 1:
+        raise DerivantError(f"The objective gives {objective.size} numbers.", "Return one.")
+    return objective[0], flat_result(g, *args)
 
 
 def _slopes(f: Function, g: Function, *args: Any) -> tuple:
-    return grad(f)(*args), jacobian(partial(flat_result, g), sparse=True)(*args)
+    gradient = grad(lambda *args: flat_result(f, *args)[0])(*args)
+    return gradient, jacobian(partial(flat_result, g), sparse=True)(*args)
 
 
 def _lower_triangle(matrix: Tensor) -> Tensor:

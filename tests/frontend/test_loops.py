@@ -1,6 +1,7 @@
 """scan and fori_loop, against Python loops on plain arrays and finite differences."""
 
 from collections import namedtuple
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -164,6 +165,17 @@ def test_a_few_steps_of_a_stencil_give_a_band(numpy_backend):
     assert J.nnz == 40 * 7
 
 
+def test_independent_steps_give_a_diagonal(numpy_backend):
+    def f(x):
+        return dv.scan(lambda t, row: (t + 1, t * np.sum(row**2)), 0.0, x)[1]
+
+    t = np.arange(1000.0)
+    for x in (np.ones(1000), np.ones((1000, 2))):  # forward, then reverse
+        J = dv.jacobian(f, sparse=True)(x)
+        assert_array_equal(J.indices, np.arange(x.size))
+        assert_array_equal(J.data, np.repeat(2 * t, x.ndim))
+
+
 def test_untaken_branches_leak_no_nan(numpy_backend):
     def after(x):
         return np.sum(np.where(x > 0, dv.scan(lambda c, x: (c, c * np.sqrt(x)), 1.0, x)[1], 0))
@@ -177,6 +189,8 @@ def test_untaken_branches_leak_no_nan(numpy_backend):
 
     for f in (after, before, carried):
         assert_allclose(dv.grad(f)(np.array([-3.0, 4.0])), [0, 0.25])
+    sliced = dv.jacobian(lambda x: dv.scan(lambda c, x: (x, np.sqrt(x) + c), 0.0, x)[1][1:])
+    assert_allclose(sliced(np.array([-3.0, 4.0, 4.0])), [[1, 0.25, 0], [0, 1, 0.25]])
     # The last carry, sqrt(-1), is never used.
     unused = dv.grad(lambda x: np.sum(dv.scan(lambda c, x: (np.sqrt(x), c), 0.0, x)[1]))
     assert_allclose(unused(np.array([4.0, -1.0])), [0.25, 0])
@@ -189,7 +203,7 @@ def test_trees_on_plain_arrays(numpy_backend):
         point = Point(carry["p"].x + row["a"] * row["b"], carry["p"].seen | (row["a"] > 2))
         return {"p": point}, (point.x, {"seen": point.seen}, None)
 
-    xs = {"a": np.array([1.0, 3.0, 2.0]), "b": [1, 2, 3]}
+    xs = {"a": np.array([1.0, 3.0, 2.0]), "b": range(1, 4)}
     last, (sums, flags, nothing) = dv.scan(step, {"p": Point(0, False)}, xs)
     assert last == {"p": Point(13.0, True)} and nothing is None
     assert_array_equal(sums, [1, 7, 13])
@@ -285,11 +299,34 @@ def test_what_a_step_captures_is_never_stale(numpy_backend):
         (lambda c, x: (c, 0), 0.0, (np.ones(3), np.ones(4)), r"xs\[0\]: 3, xs\[1\]: 4"),
         (lambda c, x: (c, 0), 0.0, 1.0, "a scalar"),
         (lambda c, x: (c, 0), 0.0, None, "length="),
+        (lambda c, x: (c, 0), 0.0, (np.ones(3), "abc"), "rows from a str"),
     ],
 )
 def test_errors_name_the_cause(step, init, xs, message, numpy_backend):
     with pytest.raises(dv.DerivantError, match=message):
         dv.scan(step, init, xs)
+
+
+@pytest.mark.parametrize("name", ["buffer", "total", "energy"])
+def test_a_step_may_not_change_what_is_around_it(name, numpy_backend):
+    def f(x):
+        buffer, total, system, traces = np.zeros(2), 0.0, SimpleNamespace(energy=x), 0
+
+        def body(i, carry):
+            nonlocal total, traces
+            traces += 1
+            if name == "buffer":
+                buffer[0] += 1
+            elif name == "total":
+                total = total + x
+            else:
+                system.energy = 2 * system.energy
+            return carry * x
+
+        return dv.fori_loop(0, 3, body, 1.0) + buffer[0] + total + system.energy
+
+    with pytest.raises(dv.DerivantError, match=f"changes '{name}'"):
+        dv.jit(f)(2.0)
 
 
 def test_a_bound_must_be_known_while_tracing(numpy_backend):

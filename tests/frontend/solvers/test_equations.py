@@ -62,6 +62,7 @@ def test_implicit_euler_in_a_loop(numpy_backend):
 
 def test_no_convergence_gives_nan(numpy_backend):
     assert np.isnan(dv.root(lambda x: x**2 + 1, 0.7))
+    assert np.isnan(dv.root(lambda x: np.array([x[0] - 1e12, x[1] ** 2 + 1]), [1, 0.7])).all()
     assert np.isnan(dv.fixed_point(lambda x: 2 * x + 1, 1.0))
     assert np.isnan(dv.fixed_point(np.cos, 1.0, steps=3))
     assert dv.root(lambda x: x**2, 0.0) == 0

@@ -90,3 +90,12 @@ def test_a_pattern_that_changes_under_the_solver_is_refused(numpy_backend):
     A[0, 1] = 5
     with pytest.raises(dv.DerivantError, match="pattern has changed"):
         problem.jacobian(np.ones(2))
+
+
+def test_wrong_shapes_are_named(numpy_backend):
+    with pytest.raises(dv.DerivantError, match="objective gives 2 numbers"):
+        dv.NonlinearProblem(np.sin, None, np.ones(2))
+    with pytest.raises(dv.DerivantError, match="one vector"):
+        dv.NonlinearProblem(np.sum, None, np.ones((2, 2)))
+    with pytest.raises(dv.DerivantError, match="Expected 2 variables"):
+        dv.NonlinearProblem(np.sum, None, np.ones(2)).gradient(np.ones(3))
