@@ -43,9 +43,10 @@ static void *launch(void *self, Array *const *arguments, intptr_t count) {
   char *blocks[BLOCKS];
   int overflow;
   long long entry = PyLong_AsLongLongAndOverflow(arguments[0], &overflow);
-  for (int k = 0; k < BLOCKS; k++) blocks[k] = arguments[k + 1]->data;
+  long long stop = PyLong_AsLongLongAndOverflow(arguments[1], &overflow);
+  for (int k = 0; k < BLOCKS; k++) blocks[k] = arguments[k + 2]->data;
   void *thread = PyEval_SaveThread();
-  entries[entry](blocks, *serial);
+  for (; entry < stop; entry++) entries[entry](blocks, *serial);
   PyEval_RestoreThread(thread);
   return held(&_Py_NoneStruct);
 }
@@ -96,7 +97,7 @@ def _allocate(k: int, block: int, shape: Shape) -> list[str]:
     ]
 
 
-def _direct(module: Module, entries: list[str]) -> str:
+def _direct(module: Module, entries: int) -> str:
     inputs, outputs = len(module.inputs), len(module.outputs)
     lines = [
         f"if (count != {inputs}) return held(&_Py_NotImplementedStruct);",
@@ -109,7 +110,7 @@ def _direct(module: Module, entries: list[str]) -> str:
         lines += _accept(k, shape, dtype)
     for k, (shape, _) in enumerate(module.outputs):
         lines += _allocate(k, inputs + k, shape)
-    calls = [f"{name}(blocks, *serial);" for name in entries]
+    calls = [f"for (int k = 0; k < {entries}; k++) entries[k](blocks, *serial);"]
     if module.operations > _MAX_LOCKED_OPERATIONS:
         calls = ["void *thread = PyEval_SaveThread();", *calls, "PyEval_RestoreThread(thread);"]
     unwrap = "((void *(*)(void *))numpy[UNWRAP_SCALAR])"
@@ -138,7 +139,7 @@ def binding(module: Module) -> str:
             f"#define DIRECT {'direct' if is_direct else 0}",
             _INTERFACE,
             f"static void (*const entries[])(char *const *, int) = {{{', '.join([*entries, '0'])}}};",
-            _direct(module, entries) if is_direct else "",
+            _direct(module, len(entries)) if is_direct else "",
             _LAUNCH,
         ]
     )

@@ -4,9 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-# A vector of booleans has all bits of a lane set, or none.
-MASK = np.dtype(np.int64)
-
 
 def _as_integers(dtype: np.dtype) -> np.dtype:
     return np.dtype(f"i{dtype.itemsize}")
@@ -15,6 +12,8 @@ def _as_integers(dtype: np.dtype) -> np.dtype:
 class Dialect:
     """An instance collects the declarations that one program turns out to need."""
 
+    # A vector of booleans has all bits of a lane set, or none. A kernel picks the lanes' size.
+    mask: np.dtype = np.dtype(np.int64)
     memory = ""
     # A dialect either spreads a loop of tasks over threads itself, or is launched once a task.
     parallel_loop = ""
@@ -36,7 +35,7 @@ class Dialect:
 
     def type(self, dtype: np.dtype, lanes: int = 1) -> str:
         if dtype.kind == "b":
-            return "int" if lanes == 1 else self.vector(MASK, lanes)
+            return "int" if lanes == 1 else self.vector(self.mask, lanes)
         return self.element(dtype) if lanes == 1 else self.vector(dtype, lanes)
 
     def number(self, value: float, dtype: np.dtype) -> str:
@@ -78,7 +77,7 @@ class Dialect:
         raise NotImplementedError
 
     def _mask_for(self, mask: str, dtype: np.dtype, lanes: int) -> str:
-        same = dtype.itemsize == MASK.itemsize
+        same = dtype.itemsize == self.mask.itemsize
         return mask if same else self.convert(mask, _as_integers(dtype), lanes)
 
 
@@ -149,6 +148,11 @@ _LIBMVEC = frozenset(
     "log1p log2 pow sin sinh tan tanh".split()
 )
 _VECTOR_ABI = {16: ("b", "__SSE2__"), 32: ("d", "__AVX2__"), 64: ("e", "__AVX512F__")}
+# Built-ins compile much sooner than loops that must first be vectorised.
+_FMA = {
+    32: ("__FMA__", "__builtin_ia32_vfmadd{}256(x, y, z)"),
+    64: ("__AVX512F__", "__builtin_ia32_vfmadd{}512_mask(x, y, z, -1, 4)"),
+}
 
 
 class C(Dialect):
@@ -225,5 +229,9 @@ class C(Dialect):
                 f'{vector} {wrapper}({parameters}) __asm__("{symbol}") __attribute__((const));\n'
                 f"#else\n{text}\n#endif"
             )
+        if name == "fma" and lanes * dtype.itemsize in _FMA:
+            feature, call = _FMA[lanes * dtype.itemsize]
+            built_in = call.format("pd" if dtype.itemsize == 8 else "ps")
+            text = f"#ifdef {feature}\n#define {wrapper}(x, y, z) {built_in}\n#else\n{text}\n#endif"
         self.declarations[text] = None
         return f"{wrapper}({', '.join(arguments)})"

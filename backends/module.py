@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from derivant.backends.dialects import Dialect
-from derivant.backends.printer import KernelPrinter
+from derivant.backends.printer import Body, KernelPrinter
 from derivant.computations.nodes import Node, Variable
 from derivant.expressions.errors import SourceLine
 from derivant.expressions.formula import INDEX
 from derivant.expressions.index import Shape
 from derivant.expressions.timing import span
 from derivant.optimize.schedule import schedule
+from derivant.optimize.schedule.buffers import pack
 from derivant.optimize.schedule.kernel import (
     HostCall,
     Kernel,
@@ -27,9 +30,10 @@ from derivant.optimize.schedule.kernel import (
     leaves,
 )
 
-# Serial kernels share a launch up to this many lines, beyond which compilers slow down.
+# Where a launch costs time, serial kernels share one, up to the length that slows compilers.
 _MAX_LAUNCH_LINES = 1500
 _MAX_INLINED_LINES = 400
+_MIN_SHARED_LINES = 30
 
 
 class KernelInfo(NamedTuple):
@@ -52,6 +56,8 @@ class Launch(NamedTuple):
     blocks: tuple[int, ...]
     # The names of the kernels that it runs.
     label: str
+    # The work-items of each task.
+    group: int = 1
 
 
 class Window(NamedTuple):
@@ -110,6 +116,8 @@ class Module(NamedTuple):
     workspace_bytes: int
     # The work of one call, in operations.
     operations: int
+    # For arguments and results that kernels find in the workspace instead: where, by block.
+    packed: dict[int, int]
 
 
 def _operations(steps: Sequence[Step]) -> int:
@@ -119,10 +127,16 @@ def _operations(steps: Sequence[Step]) -> int:
     )
 
 
+def _function(name: str, parameters: Sequence[str], lines: Sequence[str], apart: bool) -> str:
+    head = f"{'__attribute__((noinline)) ' * apart}static void {name}({', '.join(parameters)}) {{"
+    return "\n".join([head, *lines, "}"])
+
+
 class ModulePrinter:
     def __init__(self, plan: Schedule, dialect: Dialect, target: Target) -> None:
         self.schedule, self.dialect, self.target = plan, dialect, target
         self.numbers = {step: k for k, step in enumerate(leaves(plan.steps))}
+        self.shared: dict[str, tuple[str, str]] = {}
         self.kernels = [self._describe(step) for step in self.numbers]
         self.entries: list[str] = []
 
@@ -146,16 +160,44 @@ class ModulePrinter:
             source = f"// {step.routine.name}({shapes}), by the host's library"
         else:
             name = f"kernel_{self.numbers[step]}"
-            parameters = [*self._parameters(blocks), f"{self.dialect.element(INDEX)} task"]
-            body = KernelPrinter(
-                step, self.dialect, self.schedule.addresses, self.target.lanes
-            ).body()
-            apart = "__attribute__((noinline)) " * (len(body) > _MAX_INLINED_LINES)
-            head = f"{apart}static void {name}({', '.join(parameters)}) {{"
-            source = "\n".join([head, *body, "}"])
+            source = self._source(step, name, blocks)
         return KernelInfo(
             name, source, step.operations, traffic, arguments, lines, tuple(step.nodes)
         )
+
+    def _source(self, kernel: Kernel, name: str, blocks: Sequence[int]) -> str:
+        parameters = [*self._parameters(blocks), f"{self.dialect.element(INDEX)} task"]
+        body = self.bodies[kernel]
+        if self.repeats[body.code] > 1:
+            body = body._replace(lines=[f"  {self._shared(body)}"])
+        return _function(
+            name, parameters, body.declarations + body.lines, len(body.lines) > _MAX_INLINED_LINES
+        )
+
+    @cached_property
+    def bodies(self) -> dict[Kernel, Body]:
+        return {
+            step: KernelPrinter(step, self.dialect, self.schedule.addresses, self.target).function()
+            for step in self.numbers
+            if isinstance(step, Kernel) and not self._has_own_printer(step)
+        }
+
+    @cached_property
+    def repeats(self) -> Counter[str]:
+        return Counter(
+            body.code for body in self.bodies.values() if len(body.lines) > _MIN_SHARED_LINES
+        )
+
+    def _has_own_printer(self, kernel: Kernel) -> bool:
+        return False
+
+    def _shared(self, body: Body) -> str:
+        """Kernels that differ only in their buffers call one function, which is compiled once."""
+        if body.code not in self.shared:
+            name, task = f"shared_{len(self.shared)}", f"{self.dialect.element(INDEX)} task"
+            self.shared[body.code] = name, _function(name, [*body.pointers, task], body.lines, True)
+        names = [pointer.split()[-1] for pointer in body.pointers]
+        return f"{self.shared[body.code][0]}({', '.join([*names, 'task'])});"
 
     def _call(self, kernel: Kernel, task: str) -> str:
         arguments = [f"b{block}" for block in self._blocks([kernel])]
@@ -221,7 +263,7 @@ class ModulePrinter:
         for step in steps:
             own = self._own_action(step)
             length = sum(self.kernels[self.numbers[x]].source.count("\n") for x in leaves([step]))
-            is_long = lines + length > _MAX_LAUNCH_LINES and not self.dialect.parallel_loop
+            is_long = lines + length > _MAX_LAUNCH_LINES or bool(self.dialect.parallel_loop)
             if waiting and (own or is_long):
                 actions.append(self._launch(waiting))
                 waiting, lines = [], 0
@@ -237,11 +279,13 @@ def generate(
     inputs: Sequence[Variable], outputs: Sequence[Node], dialect: Dialect, target: Target
 ) -> tuple[Module, list[KernelInfo]]:
     with span("schedule"):
-        plan = schedule(inputs, outputs, target)
+        plan, packed = pack(schedule(inputs, outputs, target), target.max_blocks)
     with span("print"):
-        printer = ModulePrinter(plan, dialect, target)
+        from derivant.backends.groups import GroupModulePrinter
+
+        printer = (GroupModulePrinter if target.group else ModulePrinter)(plan, dialect, target)
         actions = printer.actions(plan.steps)
-    functions = [
+    functions = [text for _, text in printer.shared.values()] + [
         info.source for info, s in zip(printer.kernels, printer.numbers) if type(s) is Kernel
     ]
     source = "\n\n".join(["\n".join(dialect.declarations), *functions, *printer.entries]) + "\n"
@@ -253,5 +297,6 @@ def generate(
         plan.constants,
         plan.workspace_bytes,
         _operations(plan.steps),
+        packed,
     )
     return module, printer.kernels

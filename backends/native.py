@@ -2,6 +2,7 @@
 
 import _ctypes
 import ctypes
+import itertools
 import os
 import platform
 import shlex
@@ -21,7 +22,7 @@ from numpy._core import _multiarray_umath as numpy_core  # type: ignore[attr-def
 from derivant.backends import memory
 from derivant.backends.binding import binding, entry_names, has_direct
 from derivant.backends.dialects import C
-from derivant.backends.module import Launch, Module, unrolled
+from derivant.backends.module import Action, HostLoop, Launch, Module, unrolled
 from derivant.backends.runtime import BYTE
 from derivant.expressions import timing
 from derivant.expressions.errors import DerivantError
@@ -76,18 +77,46 @@ class NativeExecutable:
         if has_direct(module):
             self.direct = bind(context, ctypes.byref(_serial), 1)
         self._numbers = {name: k for k, name in enumerate(entry_names(module))}
+        self._steps = self._joined(module.actions)
 
     def run(self, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> None:
         workspace = memory.POOL.empty((self.workspace_bytes,), BYTE)
         blocks = [*inputs, *outputs, self.module.constants, workspace]
-        for action in unrolled(self.module.actions):
-            if not isinstance(action, Launch):
-                action(blocks)
-            elif timing.collectors:
-                with timing.span(action.label, "kernel", id(action)):
-                    self._launch(self._numbers[action.name], *blocks)
+        if timing.collectors:
+            for action in unrolled(self.module.actions):
+                if isinstance(action, Launch):
+                    with timing.span(action.label, "kernel", id(action)):
+                        self._launch(
+                            self._numbers[action.name], self._numbers[action.name] + 1, *blocks
+                        )
+                else:
+                    action(blocks)
+        else:
+            self._perform(self._steps, blocks)
+
+    def _joined(self, actions: Sequence[Action]) -> list:
+        """The actions, with each run of launches as a range of entry points."""
+        steps: list = []
+        for is_launch, run in itertools.groupby(actions, lambda action: isinstance(action, Launch)):
+            if is_launch:
+                numbers = [self._numbers[x.name] for x in run if isinstance(x, Launch)]
+                steps.append(range(numbers[0], numbers[-1] + 1))
             else:
-                self._launch(self._numbers[action.name], *blocks)
+                steps += [
+                    HostLoop(x.times, self._joined(x.actions)) if isinstance(x, HostLoop) else x
+                    for x in run
+                ]
+        return steps
+
+    def _perform(self, steps: Sequence[Any], blocks: list[np.ndarray]) -> None:
+        for step in steps:
+            if type(step) is range:
+                self._launch(step.start, step.stop, *blocks)
+            elif type(step) is HostLoop:
+                for _ in range(step.times):
+                    self._perform(step.actions, blocks)
+            else:
+                step(blocks)
 
 
 class Native:
@@ -98,7 +127,9 @@ class Native:
         features = tuple(name for name, has in numpy_core.__cpu_features__.items() if has)
         lanes = 8 if "AVX512_SKX" in features else 4 if "AVX2" in features else 2
         cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else 1
-        self.target = Target(cores, lanes, parallel_work=2**17)
+        self.target = Target(
+            cores, lanes, 2**17, registers=4 * lanes * ("FMA3" in features and lanes > 2)
+        )
         self.device = f"{cores} {platform.machine()} cores with {64 * lanes}-bit vectors"
         program = os.stat(compiler[0])
         self.key = (self.target, features, compiler, program.st_mtime, platform.libc_ver())

@@ -2,32 +2,45 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import NamedTuple
+
+import numpy as np
 
 from derivant.backends.dialects import Dialect
 from derivant.backends.values import Value, ValuePrinter, stored_dtype
 from derivant.expressions import functions as fn
 from derivant.expressions.formula import BOOL, INDEX, ScalarFunction
 from derivant.expressions.index import Axis, Index, Shape, fixed
-from derivant.expressions.scalar import neutral
+from derivant.expressions.scalar import Fold, neutral
 from derivant.optimize.schedule.kernel import (
     Address,
     Buffer,
     Kernel,
     Memory,
     Store,
+    Target,
     task_axis,
 )
-from derivant.optimize.schedule.nests import Block, Loop, keeps_lanes, nest, vectorise
+from derivant.optimize.schedule.nests import Block, Loop, keeps_lanes, lane_bytes, nest, vectorise
 
 # A running sum restarts after this many steps, which keeps its error near that of pairwise sums.
 _RUN = 512
 
 
+class Body(NamedTuple):
+    pointers: list[str]
+    declarations: list[str]
+    lines: list[str]
+    # Equal for kernels that differ only in where their pointers point.
+    code: str
+
+
 class KernelPrinter(ValuePrinter):
     def __init__(
-        self, kernel: Kernel, dialect: Dialect, addresses: Mapping[Memory, Address], lanes: int
+        self, kernel: Kernel, dialect: Dialect, addresses: Mapping[Memory, Address], target: Target
     ) -> None:
-        self.kernel, self.addresses, self.most_lanes = kernel, addresses, lanes
+        self.kernel, self.addresses = kernel, addresses
+        self.most_lanes, self.fuses = target.lanes, bool(target.registers)
         self.pointers: dict[Memory, str] = {}
         super().__init__(dialect, lambda x: self.pointers.setdefault(x, f"p{len(self.pointers)}"))
         self.task, self.long = task_axis(kernel.tasks), dialect.element(INDEX)
@@ -37,7 +50,7 @@ class KernelPrinter(ValuePrinter):
         # In a vector loop whose last pass overlaps the one before: how many lanes it repeats.
         self.repeated: str | None = None
 
-    def body(self) -> list[str]:
+    def function(self) -> Body:
         kernel = self.kernel
         for buffer, combine in kernel.private.items():
             start = self.literal(neutral(combine, buffer.dtype), buffer.dtype)
@@ -46,7 +59,12 @@ class KernelPrinter(ValuePrinter):
         if kernel.interior:
             self._nest(kernel.interior.domain, kernel.interior.stores, self.most_lanes)
         self._nest(kernel.domain, kernel.stores, 1 if kernel.interior else self.most_lanes)
-        written = {store.buffer for store in kernel.stores}
+        declarations = self.pointer_declarations()
+        pointers = [declaration.partition(" = ")[0].strip() for declaration in declarations]
+        return Body(pointers, declarations, self.lines, "\n".join(pointers + self.lines))
+
+    def pointer_declarations(self) -> list[str]:
+        written = {store.buffer for store in self.kernel.stores}
         declarations = []
         for memory, name in self.pointers.items():
             block, offset = self.addresses[memory]
@@ -54,7 +72,7 @@ class KernelPrinter(ValuePrinter):
             kind = f"{self.dialect.memory}{'const ' * (memory not in written)}{element} *"
             address = f"(b{block} + {offset})" if offset else f"b{block}"
             declarations.append(f"  {kind}restrict {name} = ({kind}){address};")
-        return declarations + self.lines
+        return declarations
 
     @contextmanager
     def _over_row(self, buffer: Buffer) -> Iterator[tuple[str, Index]]:
@@ -65,9 +83,10 @@ class KernelPrinter(ValuePrinter):
             yield name, self.task.index * axis.extent + axis.index
 
     def _nest(self, domain: Shape, stores: Sequence[Store], most_lanes: int) -> None:
-        block = nest(domain, stores)
+        block, size = nest(domain, stores), lane_bytes(stores)
+        self.dialect.mask = np.dtype(f"i{size}")
         if most_lanes > 1:
-            vectorise(self.kernel, block, most_lanes, self.kernel.tasks)
+            vectorise(self.kernel, block, most_lanes * 8 // size, self.kernel.tasks)
         loop = _vector_loop(block)
         with self.braces(""):
             for store in stores if loop else ():
@@ -155,8 +174,9 @@ class KernelPrinter(ValuePrinter):
         if self.repeated is None:
             return value
         if "fresh" not in self.known:
-            steps = self.dialect.pack([f"{lane}L" for lane in range(self.lanes)], INDEX)
-            repeated = self.dialect.splat(self.repeated, INDEX, self.lanes)
+            mask = self.dialect.mask
+            steps = self.dialect.pack([str(lane) for lane in range(self.lanes)], mask)
+            repeated = self.widened(self.cast(Value(self.repeated, INDEX), mask), self.lanes)
             self.known["fresh"] = self.define(f"{steps} >= {repeated}", BOOL, self.lanes)
         nothing = self.literal(neutral(combine, value.dtype), value.dtype)
         return self.combined(fn.where, self.known["fresh"], value, nothing)
@@ -166,7 +186,8 @@ class KernelPrinter(ValuePrinter):
 
     def _fold(self, loop: Loop) -> None:
         totals, runs = [], []
-        is_long = loop.axis.extent > 4 * _RUN * loop.lanes
+        is_tile = self.fuses and loop.lanes == 1 < self.lanes and all(map(_is_dot, loop.folds))
+        is_long = loop.axis.extent > 4 * _RUN * loop.lanes and not (is_tile and loop.folds[4:])
         for fold in loop.folds:
             lanes = self.lanes if self.lane_axis in fold.axes else loop.lanes
             nothing = self.widened(
@@ -178,6 +199,11 @@ class KernelPrinter(ValuePrinter):
         with self._loop(loop) as name:
             self._block(loop.body)
             for fold, run in zip(loop.folds, runs):
+                if is_tile and run.lanes > 1:
+                    factors = [self.widened(self.value(x), run.lanes) for x in fold.body.operands]
+                    fused = self.dialect.call("fma", [*factors, run.text], run.dtype, run.lanes)
+                    self.line(f"{run.text} = {fused};")
+                    continue
                 value = self.value(fold.body)
                 self._update(
                     run,
@@ -252,6 +278,10 @@ class KernelPrinter(ValuePrinter):
                 if store.combine:
                     value = self.combined(store.combine, Value(place, value.dtype), value)
                 self.line(f"{place} = {value.text};")
+
+
+def _is_dot(fold: Fold) -> bool:
+    return fold.combine is fn.add and fold.body.function is fn.multiply and fold.dtype.kind == "f"
 
 
 def _vector_loop(block: Block) -> Loop | None:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from derivant.backends.dialects import MASK, Dialect
+from derivant.backends.dialects import Dialect
 from derivant.expressions import functions as fn
 from derivant.expressions.formula import BOOL, INDEX, ScalarFunction
 from derivant.expressions.index import Atom, Axis, Clamp, Index, Lookup, Quotient, Remainder
@@ -103,7 +103,11 @@ class ValuePrinter:
         if value.lanes == lanes:
             return value.text
         if value.dtype == BOOL:
-            return self.dialect.splat(f"-({self.dialect.element(MASK)}){value.text}", MASK, lanes)
+            return self.dialect.splat(
+                f"-({self.dialect.element(self.dialect.mask)}){value.text}",
+                self.dialect.mask,
+                lanes,
+            )
         return self.dialect.splat(value.text, value.dtype, lanes)
 
     def value(self, root: Scalar) -> Value:
@@ -125,7 +129,7 @@ class ValuePrinter:
 
     def across_lanes(self, function: ScalarFunction, value: Value) -> Value:
         """The lanes of a vector, combined by halves."""
-        dtype = MASK if value.dtype == BOOL else value.dtype
+        dtype = self.dialect.mask if value.dtype == BOOL else value.dtype
         while value.lanes > 1:
             half = value.lanes // 2
             lanes = [self.dialect.lane(value.text, k) for k in range(value.lanes)]
@@ -196,7 +200,7 @@ class ValuePrinter:
             return self.cast(operands[0], dtype)
         lanes, dialect = max([operand.lanes for operand in operands]), self.dialect
         texts = [self.widened(operand, lanes) for operand in operands]
-        working = MASK if operands[-1].dtype == BOOL else operands[-1].dtype
+        working = self.dialect.mask if operands[-1].dtype == BOOL else operands[-1].dtype
         if function is fn.where:
             if operands[0].lanes == 1:
                 text = f"{operands[0].text} ? {texts[1]} : {texts[2]}"
@@ -210,6 +214,10 @@ class ValuePrinter:
                 if is_template
                 else dialect.call(function.c, texts, working, lanes)
             )
-            if function.is_predicate and lanes > 1 and working.itemsize != MASK.itemsize:
-                text = dialect.convert(text, MASK, lanes)
+            if (
+                function.is_predicate
+                and lanes > 1
+                and working.itemsize != self.dialect.mask.itemsize
+            ):
+                text = dialect.convert(text, self.dialect.mask, lanes)
         return self.define(text, dtype, lanes)

@@ -139,6 +139,13 @@ def decide_branch(e: Expression) -> Expression | None:
     return a if a is b else None
 
 
+@rule(fn.where)
+def drop_boolean_branches(e: Expression) -> Expression | None:
+    """where(c, True, False) -> c"""
+    condition, a, b = e.operands
+    return condition if e.dtype.kind == "b" and a.number == 1 and b.number == 0 else None
+
+
 @rule(fn.mask)
 def decide_mask(e: Expression) -> Expression | None:
     """mask(True, x) -> x, mask(False, x) -> 0, and mask(c, 0) -> 0"""

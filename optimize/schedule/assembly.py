@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +19,7 @@ from derivant.expressions.index import (
     Quotient,
     Shape,
     axes_of,
+    clamp,
     compose,
     fixed,
     identity,
@@ -109,13 +110,38 @@ def accumulated(
     affordable = max(1, 2 * math.prod(domain) * len(pieces) // size)
     tasks = task_count(domain, work, target)
     if tasks * 32 > affordable:
-        tasks = min(tasks, affordable, target.cores)
+        tasks = min(tasks, affordable, target.cores * max(target.group, 1))
     rows = Partials(tuple(pieces), combine, tasks, size)
     return build.reduce(combine, rows, [0])
 
 
 def _flat_pieces(parts: Terms, shape: Shape) -> tuple[Piece, ...]:
     return tuple(piece for t in parts for piece in pieces_of(t.value, ravel(t.index, shape)))
+
+
+def aligned(pieces: Sequence[Piece]) -> Sequence[Piece]:
+    """Stored pieces of nearly one size share a domain, so one pass writes them all.
+
+    The shorter ones store their last entries again.
+    """
+    domains = list(dict.fromkeys(piece.domain for piece in pieces))
+    if not 1 < len(domains) <= _MAX_FORMULAS:
+        return pieces
+
+    def hull(domain: Shape) -> Shape:
+        near = [
+            d
+            for d in domains
+            if len(d) == len(domain) and all(abs(m - n) * 8 <= min(m, n) for m, n in zip(d, domain))
+        ]
+        return tuple(map(max, zip(*near)))
+
+    hulls, found = {domain: hull(domain) for domain in domains}, []
+    for value, domain, point, place in pieces:
+        inside = [clamp(i, n) for i, n in zip(identity(hulls[domain]), domain)]
+        *moved, place = compose((*point, place), domain, inside)
+        found.append(Piece(value, hulls[domain], tuple(moved), place))
+    return found
 
 
 def _are_disjoint(parts: Terms) -> bool:
@@ -137,7 +163,7 @@ def _inverts_without_division(term: Term, shape: Shape) -> bool:
     return not any(isinstance(atom, Quotient) for atom in atoms)
 
 
-def _collided(parts: Terms, size: int, estimates: Estimates, target: Target) -> Node:
+def collided(parts: Terms, size: int, estimates: Estimates, target: Target) -> Node:
     """The sum of terms with flat indices that may collide."""
     groups: dict[Shape, list[Piece]] = {}
     for piece in _flat_pieces(parts, (size,)):
@@ -166,7 +192,7 @@ def _without_collisions(parts: Terms, size: int) -> tuple[Terms, Terms, np.ndarr
     return direct, rest, covered
 
 
-def _by_listing(parts: Terms, shape: Shape, estimates: Estimates, target: Target) -> Node:
+def _by_listing(parts: Terms, shape: Shape, summed: Callable[[Terms, int], Node]) -> Node:
     size = math.prod(shape)
     parts = merging.merge([p for t in parts for p in terms.unrolled(t, short_axes(t.domain))])
     flat = [Term(t.masked_value, (ravel(t.index, shape),)) for t in parts]
@@ -175,7 +201,7 @@ def _by_listing(parts: Terms, shape: Shape, estimates: Estimates, target: Target
     if not rest:
         return Assembly(stored, (), not covered.all(), (), shape)
     if not all(term.is_static for term in rest) or terms.entries(rest) > 64 * size:
-        everything = _collided(flat, size, estimates, target)
+        everything = summed(flat, size)
         return build.gather(everything, (ravel(identity(shape), shape),), shape)
     # The collisions are summed in a vector of just their own positions.
     keys = [merging.positions(term, (size,)) for term in rest]
@@ -187,7 +213,7 @@ def _by_listing(parts: Terms, shape: Shape, estimates: Estimates, target: Target
         Term(t.value, (tabulate(slot[own].reshape(t.domain), axes_of(t.domain)),))
         for t, own in zip(rest, keys)
     ]
-    sums = _collided(compact, len(places), estimates, target)
+    sums = summed(compact, len(places))
     if not direct and len(places) == size:
         return build.gather(sums, (ravel(identity(shape), shape),), shape)
     last = tuple(pieces_of(sums, tabulate(places, axes_of(places.shape))))
@@ -196,8 +222,11 @@ def _by_listing(parts: Terms, shape: Shape, estimates: Estimates, target: Target
     return Assembly(stored + last, (), not (covered | hit).all(), (), shape)
 
 
-def plan_scatters(node: Node, estimates: Estimates, target: Target) -> Node:
-    """A node with the value of a scatter, or of a sum with scatters in it."""
+def plan_scatters(node: Node, summed: Callable[[Terms, int], Node]) -> Node:
+    """A node with the value of a scatter, or of a sum with scatters in it.
+
+    `summed` plans the terms that collide.
+    """
     operands = node.operands if isinstance(node, Sum) else [node]
     dense = [operand for operand in operands if not isinstance(operand, Scatter)]
     parts = [t for x in operands if isinstance(x, Scatter) for t in terms.terms_of(x)]
@@ -218,4 +247,4 @@ def plan_scatters(node: Node, estimates: Estimates, target: Target) -> Node:
             _inverts_without_division(term, node.shape) for term in formulas
         ):
             return build.add_all([*dense, *[_by_formulas([t], node.shape) for t in formulas]])
-    return build.add_all([*dense, _by_listing(parts, node.shape, estimates, target)])
+    return build.add_all([*dense, _by_listing(parts, node.shape, summed)])

@@ -20,6 +20,7 @@ _LIBRARY_COST = 25
 _TABLE_COST = 6
 _MAX_COST = 10_000
 _CACHED_BYTES = 2**18
+_SHARED_CACHE_BYTES = 2**23
 # No task adds up more points than this in one running sum.
 _MAX_POINTS_PER_TASK = 2**15
 _MAX_TASKS = 2**12
@@ -105,16 +106,16 @@ class Estimates(dict[Node, Estimate]):
 
 
 def is_too_large(node: Node, traffic_bytes: int) -> bool:
-    """Whether storing it would take far more memory than the inputs and results do."""
-    return node.size * node.dtype.itemsize > max(4 * traffic_bytes, 2**24)
+    """Whether storing it would take far more memory than the program needs anyway."""
+    return node.size * node.dtype.itemsize > max(3 * traffic_bytes, _CACHED_BYTES)
 
 
-def storing_pays(node: Node, cost: float, evaluations: int, traffic_bytes: int) -> bool:
+def storing_pays(node: Node, cost: float, evaluations: int, too_large: bool) -> bool:
     """Whether to compute a node once and load it, rather than evaluate it that many times."""
-    if is_too_large(node, traffic_bytes):
-        return evaluations >= 16 * node.size and cost > 2
+    if too_large:
+        return evaluations >= 12 * node.size and cost > 2
     size = node.size * node.dtype.itemsize
-    writing = 3 if size <= _CACHED_BYTES else 12 if size <= max(traffic_bytes, 2**23) else 40
+    writing = 3 if size <= _CACHED_BYTES else 12 if size <= _SHARED_CACHE_BYTES else 30
     return (evaluations - node.size) * cost > 32 + node.size * writing + evaluations
 
 
@@ -143,6 +144,8 @@ def task_count(domain: Shape, work: float, target: Target) -> int:
     if not domain:
         return 1
     points = math.prod(domain)
+    if target.group and work >= target.parallel_work:
+        return min(-(-points // 8), max(16 * target.cores, points // (16 * target.group)))
     wanted = 4 * target.cores if work >= target.parallel_work else 1
     wanted = max(wanted, min(points // _MAX_POINTS_PER_TASK, _MAX_TASKS))
     # A task keeps enough of the first axis to fill vectors along it, if that axis is long.

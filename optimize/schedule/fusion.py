@@ -5,7 +5,7 @@ of it is known, so it is known how often it would be recomputed if it were not s
 """
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
@@ -27,7 +27,7 @@ from derivant.expressions.index import (
 )
 from derivant.expressions.scalar import Scalar, load
 from derivant.optimize.schedule import costs
-from derivant.optimize.schedule.assembly import Assembly, Partials, Piece, pieces_of
+from derivant.optimize.schedule.assembly import Assembly, Partials, Piece, aligned, pieces_of
 from derivant.optimize.schedule.elements import (
     Element,
     Read,
@@ -40,6 +40,7 @@ from derivant.optimize.schedule.groups import Group, Groups, onward
 from derivant.optimize.schedule.interior import find_interior
 from derivant.optimize.schedule.kernel import Buffer, Kernel, Place, Store, Target, task_axis
 from derivant.optimize.schedule.planning import Planner
+from derivant.optimize.schedule.registers import Tiles
 
 Uses = dict[tuple[Group, IndexMap], Scope]
 
@@ -94,10 +95,13 @@ class Fusion:
     def _is_worth_storing(self, node: Node, uses: Uses) -> bool:
         if not uses or isinstance(node, Gather | Coordinate):
             return False
-        evaluations = sum([math.prod([axis.extent for axis in scope]) for scope in uses.values()])
+        evaluations = self._evaluations(node, uses)
         if isinstance(node, Partials):
             return True
-        too_large = costs.is_too_large(node, self.traffic_bytes)
+        # What one kernel reads at several offsets is a stencil, whatever its size.
+        offsets = max(Counter(group for group, _ in uses).values()) if len(uses) > 2 else 1
+        is_stencil = offsets > 2 and evaluations > 2.5 * node.size * len({g for g, _ in uses})
+        too_large = costs.is_too_large(node, self.traffic_bytes) and not is_stencil
         if isinstance(node, Assembly):
             if not node.formulas:
                 return True
@@ -108,7 +112,10 @@ class Fusion:
         if evaluations <= node.size:
             return False
         cost = self._cost(node)
-        return costs.storing_pays(node, cost, evaluations, self.traffic_bytes)
+        return costs.storing_pays(node, cost, evaluations, too_large)
+
+    def _evaluations(self, node: Node, uses: Uses) -> int:
+        return sum([math.prod([axis.extent for axis in scope]) for scope in uses.values()])
 
     def _cost(self, node: Node) -> float:
         estimates = self.planner.estimates
@@ -124,7 +131,7 @@ class Fusion:
                 self.demand(source, group)
         else:
             group.statements += max(1, len(found.reads) - 1)
-        group.nodes[node] = None
+        group.nodes[self.planner.originals.get(node, node)] = None
         for read in found.reads:
             self._read(group, read)
 
@@ -180,10 +187,14 @@ class Fusion:
     def _store_layers(self, node: Assembly, place: Place, readers: list[Group]) -> None:
         for pieces, combine in node.layers[::-1]:
             groups = {}
-            for piece in pieces:
-                group = self._join(piece.domain, readers)
-                groups[group] = group.nodes[node] = None
+            own = pieces and isinstance(node, Tiles) and self.groups.new(pieces[0].domain)
+            for piece in pieces if combine or self.target.group else aligned(pieces):
+                group = own or self._join(piece.domain, readers)
+                groups[group] = group.nodes[self.planner.originals.get(node, node)] = None
                 self._write_piece(group, place, piece, combine)
+            if own:
+                self.groups.precede(own, onward(readers))
+                own.is_closed = True
             readers = readers + list(groups)
 
     def _resolve(self, index: Index) -> Index:
@@ -217,7 +228,7 @@ class Fusion:
             stores.append(Store(buffer, self._resolve(start + piece.target), value, combine))
         work = costs.operations(group.domain, stores)
         tasks = group.tasks or costs.task_count(group.domain, work, self.target)
-        interior = find_interior(group.domain, stores)
+        interior = None if self.target.group else find_interior(group.domain, stores)
         return Kernel(group.domain, stores, tasks, group.private, interior, work, [*group.nodes])
 
 

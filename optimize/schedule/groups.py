@@ -1,5 +1,6 @@
 """Groups of stores that share a kernel, and the order in which groups must run."""
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
@@ -13,6 +14,7 @@ from derivant.optimize.schedule.kernel import Place, Step
 # whole arrays through memory.
 _MAX_STATEMENTS = 1000
 _MAX_LOOP_STATEMENTS = 8000
+_SMALL_POINTS = 1024
 
 
 @dataclass(eq=False)
@@ -28,6 +30,7 @@ class Group:
     private: dict = field(default_factory=dict)
     nodes: dict[Node, None] = field(default_factory=dict)
     statements: int = 0
+    is_closed: bool = False
     # The bits of all the groups that must run after it.
     before: int = 0
 
@@ -40,18 +43,27 @@ class Groups:
     def __init__(self) -> None:
         self.all: list[Group] = []
         self._open: dict[Shape, list[Group]] = {}
+        self._large = 0
 
     def new(self, domain: Shape | None, make: Callable[[], list[Step]] | None = None) -> Group:
         self.all.append(Group(1 << len(self.all), domain, make))
         if domain is not None:
             self._open.setdefault(domain, []).append(self.all[-1])
+            self._large |= self.all[-1].bit * (math.prod(domain) >= _SMALL_POINTS)
         return self.all[-1]
 
     def find(self, domain: Shape, tasks: int | None, readers: Callable[[Group], int]) -> Group:
         """The last group to run that can take a store, given the bits of what must follow it."""
-        candidates = self._open[domain] = [g for g in self._open.get(domain, []) if not g.is_full]
+        candidates = self._open[domain] = [
+            g for g in self._open.get(domain, []) if not (g.is_full or g.is_closed)
+        ]
         for group in candidates:
-            if (tasks is None or group.tasks in (None, tasks)) and not readers(group) & group.bit:
+            followers = readers(group)
+            # A small kernel saves nothing by tying large ones to each other.
+            ties = math.prod(domain) < _SMALL_POINTS and (followers ^ group.before) & self._large
+            if (tasks is None or group.tasks in (None, tasks)) and not (
+                followers & group.bit or ties
+            ):
                 return group
         return self.new(domain)
 

@@ -23,6 +23,13 @@ class Target(NamedTuple):
     # Work, in operations, from which spreading a kernel over the cores pays.
     parallel_work: int
     has_float64: bool = True
+    # Its vector registers, if it has fused multiply-add; with none, products go to BLAS.
+    registers: int = 0
+    # On a GPU: the work-items in a group, and the local memory that they share.
+    group: int = 0
+    local_bytes: int = 0
+    # How many memory blocks a launch can take, if there is a limit.
+    max_blocks: int | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,9 +6,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from derivant.expressions import functions as fn
 from derivant.expressions.index import Axis, Index, Shape, axes_of
 from derivant.expressions.interning import postorder
-from derivant.expressions.scalar import Apply, Fold, Indexed, Load, Scalar
+from derivant.expressions.scalar import Apply, Fold, Indexed, IsZero, Load, Scalar, walk
 from derivant.optimize.schedule.costs import operation_cost
 from derivant.optimize.schedule.kernel import Kernel, Store
 
@@ -68,6 +69,17 @@ def nest(domain: Shape, stores: Sequence[Store]) -> Block:
         block = body
     block += stores
     return top
+
+
+def lane_bytes(stores: Sequence[Store]) -> int:
+    """4 if only running sums are wider than that, so that twice the lanes fit; else 8."""
+    values = [x for x in walk(store.value for store in stores) if x.axes]
+    operands = [
+        y for x in values if isinstance(x, Apply) and x.function is not fn.cast for y in x.operands
+    ]
+    leaves = [x for x in values if isinstance(x, Indexed)]
+    is_wide = any(x.dtype.itemsize > 4 or isinstance(x, IsZero) for x in operands + leaves)
+    return 8 if is_wide or not values else 4
 
 
 def keeps_lanes(kernel: Kernel, store: Store) -> bool:

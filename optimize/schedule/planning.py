@@ -6,23 +6,28 @@ import numpy as np
 
 from derivant.computations import build, layout
 from derivant.computations.nodes import Call, Gather, Node, Reduction, Routine, Scatter, Sum, origin
+from derivant.computations.terms import Terms
 from derivant.expressions import functions as fn
 from derivant.expressions.index import Shape, axes_of, identity, ravel
 from derivant.optimize.schedule.assembly import (
     Partials,
     accumulated,
+    collided,
     pieces_of,
     plan_scatters,
     short_axes,
 )
 from derivant.optimize.schedule.costs import Estimates
 from derivant.optimize.schedule.kernel import Target
+from derivant.optimize.schedule.registers import TileSum, by_registers
 
 MATMUL = Routine("matmul", np.matmul, writes_in_place=True)
 
 # BLAS pays when no side of the product is thinner than this, and a product is this large.
 _MIN_BLAS_SIDE = 9
 _MIN_BLAS_WORK = 2**15
+# Beyond this, BLAS's blocking for every level of cache beats a tiled kernel.
+_MAX_TILED_WORK = 2**30
 # Smaller sums stay inside the kernel that reads them.
 _MIN_ACCUMULATED = 2**11
 _MAX_INNER_POINTS = 2**12
@@ -31,7 +36,8 @@ _MAX_INNER_POINTS = 2**12
 def accumulator_dtype(node: Reduction, target: Target) -> np.dtype:
     """float32 is summed in float64, which is at least as accurate as NumPy's pairwise sum."""
     widens = node.combine is fn.add and node.dtype == np.float32 and target.has_float64
-    return np.dtype(np.float64) if widens else node.dtype
+    widens = widens and not target.group  # A GPU adds in short runs instead.
+    return np.dtype(np.float64) if widens and type(node) is not TileSum else node.dtype
 
 
 class Planner(dict[Node, Node]):
@@ -39,17 +45,22 @@ class Planner(dict[Node, Node]):
 
     def __init__(self, target: Target) -> None:
         self.target, self.estimates = target, Estimates()
+        self.originals: dict[Node, Node] = {}
 
     def __missing__(self, node: Node) -> Node:
         planned, origin.line = node, node.line
-        if isinstance(node, Reduction) and not isinstance(node.source, Partials):
+        if type(node) is Reduction and not isinstance(node.source, Partials):
             planned = self._by_blas(node) or self._by_accumulation(node) or node
         elif isinstance(node, Scatter) or (
             isinstance(node, Sum) and any(isinstance(x, Scatter) for x in node.operands)
         ):
-            planned = plan_scatters(node, self.estimates, self.target)
+            planned = plan_scatters(node, self.collided)
         self[node] = node if planned is node else self[planned]
+        self.originals[self[node]] = node
         return self[node]
+
+    def collided(self, parts: Terms, size: int) -> Node:
+        return collided(parts, size, self.estimates, self.target)
 
     def _by_blas(self, node: Reduction) -> Node | None:
         product = node.source
@@ -71,6 +82,9 @@ class Planner(dict[Node, Node]):
         m, n, depth = (math.prod(extents(axes)) for axes in (rows, columns, inner))
         if min(m, n, depth) < _MIN_BLAS_SIDE or m * n * depth < _MIN_BLAS_WORK:
             return None
+        is_moderate = self.target.registers and m * n * depth <= _MAX_TILED_WORK
+        if is_moderate and (tiled := by_registers(node, self.target, self.estimates)):
+            return tiled
 
         def matrix(factor: Node, first: list[int], second: list[int]) -> Node:
             """The factor as matrices, stored with its fastest axis last."""

@@ -35,8 +35,10 @@ from derivant.expressions.index import (
 )
 from derivant.expressions.interning import postorder
 from derivant.optimize.schedule.fusion import Fusion
+from derivant.optimize.schedule.gpu import GpuFusion
 from derivant.optimize.schedule.groups import onward
 from derivant.optimize.schedule.kernel import Buffer, HostCall, Place, Repeat, Step, Target, View
+from derivant.optimize.schedule.registers import Tiles
 
 # Inside a loop, launching tasks anew at every step must pay for more.
 _LOOP_CAUTION = 4
@@ -133,7 +135,8 @@ def lower(
     context: Context,
 ) -> list[Step]:
     """Steps that write each output to its place, from the places of the variables."""
-    fusion = Fusion(context.target, context.traffic_bytes, context.buffer, dict(given.items()))
+    kind = GpuFusion if context.target.group else Fusion
+    fusion = kind(context.target, context.traffic_bytes, context.buffer, dict(given.items()))
     planner = fusion.planner
 
     @cache
@@ -153,7 +156,12 @@ def lower(
             if node.size:
                 roots.append(node)
                 fusion.places[node] = place
-        for node in reversed(postorder(roots, operands)):
+        order = postorder(roots, operands)
+        held = [x for x in order if isinstance(x, Variable | Constant | Call | Part | Tiles)]
+        fusion.traffic_bytes = max(
+            [context.traffic_bytes, *[x.size * x.dtype.itemsize for x in held]]
+        )
+        for node in reversed(order):
             if isinstance(node, Part):
                 fusion.demands[node.scan] += fusion.readers(node)
             elif isinstance(node, Call | Scan):
