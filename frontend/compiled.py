@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import importlib
 import inspect
 import pickle
 import sys
@@ -13,11 +14,10 @@ from typing import Any
 import numpy as np
 
 from derivant import nans, tracing, trees
-from derivant.arrays.constants import graph_dtype
 from derivant.backends import Program, memory
-from derivant.computations.evaluate import evaluate
 from derivant.expressions.errors import DerivantError
 from derivant.expressions.timing import collectors, span
+from derivant.shortcuts import clean, mismatch
 from derivant.specialisation import Specialisation
 from derivant.tensor import Tensor, as_tensor
 from derivant.tracing import running
@@ -26,24 +26,6 @@ from derivant.tracing.mirrors import holds_tensor
 # How many kinds of arguments a function keeps programs for, and states of its captures for each.
 MAX_SIGNATURES = 64
 MAX_VERSIONS = 3
-
-_PLAIN_DTYPES = frozenset(map(np.dtype, "?bBhHiIlLfd"))
-
-
-def _no_shortcut(*args: Any) -> Any:
-    return NotImplemented
-
-
-def _clean(leaf: Any) -> np.ndarray:
-    if type(leaf) is np.ndarray:
-        if leaf.dtype in _PLAIN_DTYPES and (flags := leaf.flags).c_contiguous and flags.aligned:
-            return leaf
-    elif type(leaf) in (float, int, np.float64):
-        return np.array(leaf)
-    array = np.asanyarray(leaf)
-    if array.dtype == object or type(array) not in (np.ndarray, np.memmap):
-        array = evaluate(as_tensor(leaf).node)
-    return np.require(array, graph_dtype(array.dtype), "CAE")
 
 
 def _fresh(leaf: Any) -> Any:
@@ -64,7 +46,8 @@ class Compiled:
     It takes its name and signature from `like`, and if that is compiled, its settings as well.
     """
 
-    __slots__ = ("__dict__", "__weakref__", "_shortcut")
+    _backend: str | None
+    _static: set[int]
 
     def __init__(
         self,
@@ -88,37 +71,59 @@ class Compiled:
             functools.update_wrapper(self, like, updated=())
         self._recipe = (function, like, backend, tuple(static), same_arguments)
         self._function, self._backend, self._static = function, backend, static
-        self._shortcut: Callable[..., Any] = _no_shortcut
+        self._to_result: Callable[..., Any] = mismatch
+        self._last: Specialisation | None = None
         self._pinned: dict[Hashable, list[int]] = {}
         self._versions: dict[Hashable, list[Specialisation]] = {}
         self._lock = threading.RLock()
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
         if not (kwargs or running or collectors or nans.watchers or memory.providers):
-            result = self._shortcut(*args)
-            if result is not NotImplemented:
+            if out is None and (result := self._to_result(*args)) is not NotImplemented:
                 return result
-        out = kwargs.pop("out", None)
+            if (last := self._last) and (arrays := last.to_arrays(*args)) is not NotImplemented:
+                return last.run(arrays, out)
         leaves, form = self._flatten(args, kwargs)
         if (running and tracing.current()) or any(map(_is_traced, leaves)):
             return self._inline(leaves, form, out)
         if collectors:
-            with span(getattr(self, "__name__", "compiled"), "function", self):
+            with span(self._label, "function", self):
                 return self._run(leaves, form, out)
         return self._run(leaves, form, out)
 
+    @functools.cached_property
+    def _label(self) -> str:
+        """What a profile calls it, such as grad(energy)."""
+        function, like = self._recipe[:2]
+        name = like._label if isinstance(like, Compiled) else getattr(like, "__name__", "compiled")
+        if function is not like and isinstance(function, functools.partial):
+            return f"{getattr(function.func, '__name__', '').strip('_')}({name})"
+        return name
+
     def _run(self, leaves: list, form: trees.Structure, out: Any) -> Any:
-        arrays = [*map(_clean, leaves)]
+        if _has_remote(leaves):
+            return _submission().call(self, leaves, form, out)
+        arrays = [*map(clean, leaves)]
         found = self._specialise(form, leaves, arrays)
-        self._shortcut = found.shortcut or _no_shortcut
+        self._last, self._to_result = found, found.to_result
+        arrays = [arrays[k] for k in found.free]
         if nans.watchers:
-            nans.inspect(found.program, [arrays[k] for k in found.free])
+            nans.inspect(found.program, arrays)
         return found.run(arrays, out)
 
     def program(self, /, *args: Any, **kwargs: Any) -> Program:
         """The program that these arguments would run: its kernels, source and workspace."""
         leaves, form = self._flatten(args, kwargs)
-        return self._specialise(form, leaves, [*map(_clean, leaves)]).explained
+        if _has_remote(leaves):
+            return _submission().specialise(self, leaves, form)[0].explained
+        return self._specialise(form, leaves, [*map(clean, leaves)]).explained
+
+    def submit(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Start a call, and return a handle with `done()`, `result()` and `on_device()`."""
+        leaves, form = self._flatten(args, kwargs)
+        if (running and tracing.current()) or any(map(_is_traced, leaves)):
+            raise DerivantError("submit is for calls on arrays.", "While tracing, just call it.")
+        return _submission().submit(self, leaves, form)
 
     def _flatten(self, args: tuple, kwargs: dict) -> tuple[list, trees.Structure]:
         if self._static:
@@ -154,11 +159,11 @@ class Compiled:
             type(x) if type(x) in (float, int) else (y.shape, y.dtype)
             for x, y in zip(leaves, arrays)
         ]
-        signature = (form, *kinds)
+        signature: Any = (form, *kinds)
         if found := self._find(signature, arrays):
             return found
         # Solvers pass the time now as a Python float and now as a NumPy one.
-        alike = (form, *[float if kind == ((), np.float64) else kind for kind in kinds])
+        alike: Any = (form, *[float if kind == ((), np.float64) else kind for kind in kinds])
         if (found := self._find(alike, arrays)) and found.is_double:
             return found
         with self._lock:
@@ -188,6 +193,14 @@ class Compiled:
 
 def _unpickled(recipe: bytes) -> Compiled:
     return Compiled(*pickle.loads(recipe))
+
+
+def _submission() -> Any:
+    return importlib.import_module("derivant.submission")
+
+
+def _has_remote(leaves: list) -> bool:
+    return any([type(x) is not np.ndarray and trees.is_remote(x) for x in leaves])
 
 
 def _is_traced(leaf: Any) -> bool:

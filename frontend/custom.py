@@ -7,12 +7,14 @@ from typing import Any
 from derivant import optimize, tracing, transforms, trees
 from derivant.compiled import Compiled
 from derivant.computations import build, layout
-from derivant.computations.nodes import Custom, Node
+from derivant.computations.nodes import Custom, Node, walk
 from derivant.expressions import functions as fn
 from derivant.expressions.errors import DerivantError
 from derivant.tensor import Tensor, as_tensor
 
 Function = Callable[..., Any]
+
+_LINEAR = (None, fn.add, fn.subtract, fn.negative, fn.cast, fn.where, fn.mask)
 
 
 def stop_gradient(value: Any) -> Any:
@@ -35,6 +37,27 @@ def _require_closed(outputs: Sequence[Node], inputs: Sequence[Node]) -> None:
         )
 
 
+def _require_linear(result: Node, tangents: Sequence[Node]) -> None:
+    active = set(tangents)
+    for node in walk([result]):
+        varies = [operand in active for operand in node.operands]
+        if not any(varies):
+            continue
+        active.add(node)
+        if node.function is fn.multiply:
+            is_linear = not all(varies)
+        elif node.function is fn.divide:
+            is_linear = not varies[1]
+        else:
+            is_linear = node.function in _LINEAR and getattr(node, "combine", fn.add) is fn.add
+        if not is_linear:
+            raise DerivantError(
+                "The rule of a custom derivative must be linear in the tangents.",
+                "Only add, select and rearrange them, and scale them by functions of the primals.",
+                node.line,
+            )
+
+
 class _Rule:
     """The user's rule, as the tangent of one result in terms of the traced leaves."""
 
@@ -43,7 +66,9 @@ class _Rule:
 
     def __call__(self, result: Node, inputs: Sequence[Node], tangents: Sequence[Node]) -> Node:
         # On placeholders, so that the rule's own formula is stabilised and nothing else.
-        given = {build.placeholder(x.shape, x.dtype): x for x in (*inputs, *tangents)}
+        given: dict[Node, Node] = {
+            build.placeholder(x.shape, x.dtype): x for x in (*inputs, *tangents)
+        }
         points, along = list(given)[: len(inputs)], list(given)[len(inputs) :]
         found = tracing.call(self.rule, self.arguments(points), self.arguments(along, zeros=True))
         node = as_tensor(trees.leaves_like(self.form, found, "the rule's result")[self.k]).node
@@ -54,6 +79,7 @@ class _Rule:
                 node.line,
             )
         _require_closed([node], list(given))
+        _require_linear(node, along)
         node = layout.broadcast_to(build.cast(node, result.dtype), result.shape)
         return build.rewrite(optimize.stabilise([node]), replaced=given)[0]
 

@@ -28,7 +28,9 @@ class _Graph:
                 f"Expected {len(self.inputs)} arguments, but got {len(values)}.",
                 f"Pass {', '.join(x.name for x in self.inputs)}, in that order.",
             )
-        given = {x: _argument(x, as_tensor(value).node) for x, value in zip(self.inputs, values)}
+        given: dict[Node, Node] = {
+            x: _argument(x, as_tensor(value).node) for x, value in zip(self.inputs, values)
+        }
         nodes = build.rewrite(self.outputs, replaced=given)
         return trees.unflatten(self.form, map(Tensor, nodes, self.sparse))
 

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from derivant import backends, tracing, trees
+from derivant import backends, shortcuts, tracing, trees
 from derivant.computations import build
 from derivant.expressions.timing import span
 from derivant.optimize.sparsity import pattern_variables
 from derivant.tensor import Tensor
 from derivant.tracing import effects, failures, graphs
-from derivant.tracing.guards import Guard, Source, checker
+from derivant.tracing.guards import checker
 
 
 class Specialisation:
@@ -29,10 +29,8 @@ class Specialisation:
     ) -> None:
         self.form, self.pinned = form, set(pinned)
         self.kinds = [type(leaf) for leaf in leaves]
-        self.inputs = [build.placeholder(x.shape, x.dtype, f"arg{k}") for k, x in enumerate(arrays)]
         with span("trace"):
             outputs = self._trace(function, arrays)
-        self.numbers = {k: leaves[k] for k in self.pinned if self.kinds[k] is int}
         self.free = [k for k in range(len(arrays)) if k not in self.pinned]
         nodes = [output.node for output in outputs]
         self.program = backends.compile_graph(
@@ -43,7 +41,8 @@ class Specialisation:
             x.dtype != np.float32 for x in graphs.walk_with_loops(nodes + self.inputs)
         )
         self.holds = checker(self.guards)
-        self.shortcut = self._shortcut()
+        self.to_arrays = shortcuts.to_arrays(self, arrays)
+        self.to_result = shortcuts.to_result(self, arrays)
 
     @cached_property
     def explained(self) -> backends.Program:
@@ -61,6 +60,9 @@ class Specialisation:
         """Trace, with no more of the arguments and captured arrays made constant than must be."""
 
         def body() -> list[Tensor]:
+            self.inputs = [
+                build.placeholder(x.shape, x.dtype, f"x{k}") for k, x in enumerate(arrays)
+            ]
             leaves = [self._argument(k, array) for k, array in enumerate(arrays)]
             args, kwargs = trees.unflatten(self.form, leaves, tracing.stand_in)
             outputs, self.result_form = tracing.results(
@@ -83,7 +85,8 @@ class Specialisation:
             else:
                 patterns = [pattern_variables(y.node) for y in outputs if y.sparse]
                 if not self._pin(set().union(*patterns)):
-                    self.guards = effects.settle(trace, body, outputs)
+                    inputs, self.guards = self.inputs, effects.settle(trace, body, outputs)
+                    self.inputs = inputs
                     return outputs
 
     def _pin(self, variables: set) -> bool:
@@ -103,8 +106,10 @@ class Specialisation:
         return {self.inputs[k] for k in [k for k in whole if not self.inputs[k].shape] or whole}
 
     def run(self, arrays: Sequence[np.ndarray], out: Any = None) -> Any:
-        if self.pinned:
-            arrays = [arrays[k] for k in self.free]
+        """The result, nested as the function returns it, for the arrays of the `free` leaves."""
+        if self.result_form is None:
+            (y,) = self.program(arrays, None if out is None else [out])
+            return y if y.shape or y is out else y[()]
         if out is None:
             results = self.program(arrays)
             buffers: Sequence = [None] * len(results)
@@ -112,62 +117,4 @@ class Specialisation:
             buffers = trees.leaves_like(self.result_form, out, "out=", (type(None),))
             results = self.program(arrays, buffers)
         leaves = [y if y.shape or y is given else y[()] for y, given in zip(results, buffers)]
-        return leaves[0] if self.result_form is None else trees.unflatten(self.result_form, leaves)
-
-    def _shortcut(self) -> Callable[..., Any] | None:
-        """A generated function from positional arguments to the result, or to NotImplemented."""
-        assert isinstance(self.form, trees.Branch)
-        positional, keywords = self.form.children
-        assert isinstance(positional, trees.Branch) and isinstance(keywords, trees.Branch)
-        direct = self.program.direct
-        if direct is None or keywords.children or self.pinned != self.numbers.keys():
-            return None
-        names = [f"a{k}" for k in range(len(positional.children))]
-        checks: list[Guard] = []
-        places: list[str] = []
-        source = Source()
-        for name, child in zip(names, positional.children):
-            _match(name, child, source, checks, places)
-        for k, (place, kind) in enumerate(zip(places, self.kinds)):
-            is_float = kind in (float, np.float64)
-            if not self.inputs[k].shape and not (is_float and self.is_double):
-                checks.append(Guard(f"type({place}) is {{0}}", (kind,)))
-            if k in self.numbers:
-                checks.append(Guard(f"{place} == {{0}}", (self.numbers[k],)))
-            elif not self.inputs[k].shape and not is_float:
-                places[k] = f"{source.name(np.asarray)}({place})"
-        count = len(self.program.graph)
-        as_returned = None if count == 1 else trees.Branch(tuple, None, (None,) * count)
-        call = f"{source.name(direct)}({', '.join(places[k] for k in self.free)})"
-        if self.result_form != as_returned:
-            nested = f"{source.name(trees.unflatten)}({source.name(self.result_form)}, {'[y]' if count == 1 else 'y'})"
-            call = f"y if (y := {call}) is NotImplemented else {nested}"
-        elif not checks and not self.guards and places == names:
-            return direct
-        return source.function(
-            "*arguments",
-            "try:",
-            f" [{', '.join(names)}] = arguments",
-            f" if not ({source.conjunction(checks + self.guards)}): return NotImplemented",
-            "except Exception: return NotImplemented",
-            f"return {call}",
-        )
-
-
-def _match(
-    place: str, form: trees.Structure, source: Source, checks: list[Guard], leaves: list[str]
-) -> None:
-    """Add the checks that the expression `place` has this form, and the places of its leaves."""
-    if form is None:
-        leaves.append(place)
-    elif isinstance(form, trees.Static):
-        checks.append(Guard(f"{place} is {{0}}", (form.value,)))
-    else:
-        extent = ("len", len(form.children)) if form.keys is None else ("tuple", form.keys)
-        checks.append(
-            Guard(
-                f"type({place}) is {{0}} and {extent[0]}({place}) == {{1}}", (form.kind, extent[1])
-            )
-        )
-        for key, child in zip(form.keys or range(len(form.children)), form.children):
-            _match(f"{place}[{source.name(key)}]", child, source, checks, leaves)
+        return trees.unflatten(self.result_form, leaves)

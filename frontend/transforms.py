@@ -55,7 +55,7 @@ class _Linearised:
         for k in chosen:
             if not trees.flatten(args[k])[0]:
                 raise DerivantError(
-                    f"Argument {k}, a {type(args[k]).__name__}, has no numbers to differentiate by.",
+                    f"Argument {k}, a {type(args[k]).__name__}, has nothing to differentiate by.",
                     "Pass an array, or a dict or tuple of arrays, and not in static_argnums. "
                     "argnums chooses the argument.",
                 )
@@ -63,12 +63,13 @@ class _Linearised:
         self.points = [Tag((x,), object()) for x in optimize.stabilise([*map(floating, leaves)])]
         handles = [Tensor(x, weak=as_tensor(leaf).weak) for x, leaf in zip(self.points, leaves)]
         marked = dict(zip(chosen, trees.unflatten(forms, handles, tracing.stand_in)))
-        result = tracing.call(f, *[marked.get(k, x) for k, x in enumerate(args)], **kwargs)
+        result: Any = tracing.call(f, *[marked.get(k, x) for k, x in enumerate(args)], **kwargs)
         if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
             raise DerivantError(
                 "With has_aux=True the function must return a pair.", "Return (value, extras)."
             )
-        result, self.aux = result if has_aux else (result, None)
+        self.aux: Any = result[1] if has_aux else None
+        result = result[0] if has_aux else result
         outputs, self.output_form = tracing.results(result, f)
         if not outputs:
             raise DerivantError(
@@ -272,7 +273,7 @@ def _vmap(f: Function, in_axes: Any, out_axes: Any, /, *args: Any, **kwargs: Any
             node = as_tensor(leaves[k]).node
             first = _axis(axis, node.ndim, "in_axes")
             node = layout.transpose(node, [first, *[i for i in range(node.ndim) if i != first]])
-            row = build.placeholder(node.shape[1:], node.dtype)
+            row: Node = build.placeholder(node.shape[1:], node.dtype)
             stacked[row], leaves[k] = node, Tensor(row)
     sizes = sorted({node.shape[0] for node in stacked.values()})
     if len(sizes) != 1:

@@ -5,7 +5,7 @@ import dataclasses
 import enum
 import types
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,7 +33,7 @@ class _Identity:
         return id(self.value)
 
 
-def static_key(value: Any) -> Hashable:
+def static_key(value: Any) -> Any:
     """Equal for values that trace alike. What can change is keyed by identity, and guarded."""
     kind = type(value)
     if isinstance(value, ATOMS):
@@ -96,6 +96,11 @@ def _shape_of_list(value: Any) -> tuple[int, ...] | None:
     return None if others or first is None else (len(value), *first)
 
 
+def is_remote(value: Any) -> bool:
+    """Whether it is a `pyopencl.array.Array` or the handle of a call, without importing either."""
+    return hasattr(type(value), "with_queue") or hasattr(type(value), "_as_argument")
+
+
 def is_leaf(value: Any) -> bool:
     """Whether it is a number or an array, as opposed to a container or a static value."""
     if isinstance(value, np.ndarray):
@@ -106,7 +111,7 @@ def is_leaf(value: Any) -> bool:
         return type(value) is int and -(2**63) <= value < 2**63
     if isinstance(value, (*_NUMBERS, Tensor, array.array, memoryview)):
         return True
-    return hasattr(type(value), "__array__") and hasattr(value, "dtype")
+    return (hasattr(type(value), "__array__") and hasattr(value, "dtype")) or is_remote(value)
 
 
 def _collect(value: Any, leaves: list) -> Structure:

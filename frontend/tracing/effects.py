@@ -1,7 +1,9 @@
-"""Side effects happen once, while tracing. They must not change the result, nor spoil the guards."""
+"""Side effects happen once, while tracing. They may neither change a result nor spoil a guard."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
+from derivant.computations.nodes import Constant, Gather, Node, Scatter
 from derivant.expressions.errors import DerivantError
 from derivant.tensor import Tensor
 from derivant.tracing import graphs, guards
@@ -9,15 +11,28 @@ from derivant.tracing.guards import Guard
 from derivant.tracing.trace import Trace
 
 
+def _mark(node: Node) -> Any:
+    """What two runs of a pure function, on variables of their own, agree on."""
+    if isinstance(node, Gather | Scatter) and len(node.operands) == 1:
+        return node.index, node.shape
+    return node if isinstance(node, Constant) else (type(node), node.function, node.shape)
+
+
 def _require_same(first: Sequence[Tensor], second: Sequence[Tensor]) -> None:
-    old, new = (graphs.fingerprint([y.node for y in outputs]) for outputs in (first, second))
-    if old.keys() != new.keys():
-        lines = [line for mark, line in (old | new).items() if (mark in old) != (mark in new)]
+    old, new = (graphs.walk_with_loops([y.node for y in outputs]) for outputs in (first, second))
+    marks, earlier = set(map(_mark, old)), set(old)
+    leaked = graphs.variables(y.node for y in first)
+    changed = {x for x in new if _mark(x) not in marks or x in leaked}
+    if changed or not marks.issubset(map(_mark, new)):
+        for node in new:  # what the first run computed from them is as foreign
+            if node in earlier and not changed.isdisjoint(node.operands):
+                changed.add(node)
+        uses = [x for x in new if x not in earlier and not changed.isdisjoint(x.operands)]
         raise DerivantError(
             "Two runs of the function on the same arguments differ: the result depends on state "
             "that the function changes, on the clock or on a random draw.",
             "Pass that value as an argument, and return its new value if it has one.",
-            next(filter(None, lines), None),
+            uses[0].line if uses else None,
         )
 
 
@@ -41,4 +56,5 @@ def settle(trace: Trace, body: Callable[[], list[Tensor]], outputs: list[Tensor]
     finally:
         trace.withdraw_tensors()
     distinct = {(guard.condition, *map(id, guard.values)): guard for guard in found}
-    return [*distinct.values(), *exposed]
+    standing = [g for g in distinct.values() if not is_suspect or guards.checker([g])()]
+    return standing + exposed

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from derivant import trees
-from derivant.computations.nodes import Constant, Gather, Node, Scan, Scatter, Variable, walk
+from derivant.computations.nodes import Node, Scan, Variable, walk
 from derivant.expressions.errors import DerivantError, SourceLine
 from derivant.expressions.interning import postorder
 from derivant.tensor import Tensor, as_tensor
@@ -32,14 +32,3 @@ def variables(nodes: Iterable[Node]) -> set[Variable]:
 
 def walk_with_loops(nodes: Iterable[Node]) -> list[Node]:
     return postorder(nodes, lambda x: x.operands + (x.body.outputs if isinstance(x, Scan) else ()))
-
-
-def fingerprint(nodes: Iterable[Node]) -> dict[Any, SourceLine | None]:
-    """The operations and constants of a graph, which two runs of a pure function agree on."""
-
-    def mark(node: Node) -> Any:
-        if isinstance(node, Gather | Scatter) and len(node.operands) == 1:
-            return node.index, node.shape
-        return node if isinstance(node, Constant) else (type(node), node.function, node.shape)
-
-    return {mark(node): node.line for node in walk_with_loops(nodes)}

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from derivant.tensor import Tensor
+from derivant.tracing.randomness import is_generator
 
 _SCALARS = (float, int, str, np.generic)
 _BY_IDENTITY = (type, types.FunctionType, types.ModuleType, Tensor)
@@ -85,7 +86,7 @@ class _StatePickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if value is int:
             return NotImplemented
-        if not isinstance(value, _BY_IDENTITY):
+        if not (isinstance(value, _BY_IDENTITY) or is_generator(value)):
             try:
                 reduced = value.__reduce_ex__(pickle.HIGHEST_PROTOCOL)
             except Exception:  # a lock, a file, a generator: there is no state to read
@@ -105,6 +106,6 @@ def _state(value: Any) -> bytes:
 
 def of_state(value: Any) -> Guard:
     """That an object which cannot be looked into still pickles to the same bytes."""
-    if type(value) is np.ndarray:
+    if type(value) in (np.ndarray, np.memmap) and not value.dtype.hasobject:
         return of_array(value)
     return Guard("{0}({1}) == {2}", (_state, value, _state(value)))

@@ -6,7 +6,6 @@ import builtins
 import functools
 import inspect
 import math
-import random
 import sys
 import sysconfig
 import types
@@ -15,12 +14,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from derivant import numpy_api
+from derivant import numpy_api, trees
 from derivant.arrays.storage import Storage
 from derivant.expressions.errors import DerivantError
 from derivant.numpy_api.registry import is_known, run_in_numpy
 from derivant.tensor import Tensor, as_tensor
-from derivant.tracing import scalars
+from derivant.tracing import randomness, scalars
 from derivant.tracing.mirrors import holds_tensor
 
 if TYPE_CHECKING:
@@ -34,7 +33,7 @@ _ALLOCATORS = {
     getattr(np, name + suffix)
     for name in ("zeros", "ones", "empty", "full")
     for suffix in ("", "_like")
-} | {np.eye, np.identity}
+} | {np.eye, np.identity, np.fromiter}
 
 
 def _package(name: Any) -> str:
@@ -74,7 +73,8 @@ class _OutsideStorage(Storage):
             "Make the array inside the function (np.zeros_like, .copy()) and return it.",
         )
 
-    write_point = write
+    def write_point(self, *place_and_value: Any) -> None:
+        self.write()
 
 
 def lift(value: Any, is_outside: bool = False) -> Any:
@@ -83,33 +83,6 @@ def lift(value: Any, is_outside: bool = False) -> Any:
         tensor = as_tensor(value)
         return Tensor.over(_OutsideStorage(tensor.node), tensor.dtype) if is_outside else tensor
     return tuple(map(lift, value)) if type(value) is tuple else value
-
-
-def global_seeds() -> tuple:
-    """The states of the global random generators, which a library may draw from unseen."""
-    legacy = sys.modules.get("numpy.random")
-    _, key, *position = legacy.get_state() if legacy else (None, np.zeros(0))
-    return random.getstate(), key.tobytes(), position
-
-
-def _refuse_draw(*args: Any, **kwargs: Any) -> Any:
-    raise DerivantError(
-        "A random draw would be made once, while tracing, and repeated by every call.",
-        "Draw outside the function and pass the numbers as an argument.",
-    )
-
-
-def _is_generator(value: Any) -> bool:
-    numpy_random = sys.modules.get("numpy.random")
-    kinds = (numpy_random.Generator, numpy_random.RandomState) if numpy_random else ()
-    return isinstance(value, (random.Random, *kinds))
-
-
-class _OutsideGenerator:
-    def __getattr__(self, name: str) -> Any:
-        if name[:2] == "__":
-            raise AttributeError(name)
-        return _refuse_draw
 
 
 class _Function:
@@ -130,25 +103,49 @@ class _Function:
         return lift(result) if self._trace.lifts_arrays else result
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._real, name)
+        value = getattr(self._real, name)
+        if isinstance(self._real, np.ufunc) and name in ("reduce", "accumulate", "outer"):
+            return _Function(
+                self._trace,
+                value,
+                lambda *args, **kwargs: numpy_api.call_ufunc(self._real, name, args, kwargs),
+            )
+        return value
 
 
-def _seeded_only(constructor: Callable[..., Any]) -> Callable[..., Any]:
-    """A generator that the function seeds itself draws the same numbers on every call."""
+class _Joiner:
+    """np.r_ or np.c_."""
 
-    def construct(*args: Any, **kwargs: Any) -> Any:
-        seed = next(iter([*args, *kwargs.values()]), None)
-        if isinstance(seed, _OutsideGenerator | None):
-            _refuse_draw()
-        return constructor(*args, **kwargs)
+    def __init__(self, real: Any) -> None:
+        self._real = real
 
-    return construct
+    def __getitem__(self, key: Any) -> Any:
+        items = key if isinstance(key, tuple) else (key,)
+        if not holds_tensor(items) or isinstance(items[0], str):
+            return self._real[key]
+        parts = [as_tensor(np.r_[x] if isinstance(x, slice) else x) for x in items]
+        if self._real is np.c_:
+            return np.column_stack(parts)
+        return np.concatenate([np.atleast_1d(part) for part in parts])
+
+
+def _vectorize(trace: Trace, pyfunc: Callable[..., Any], *options: Any, **named: Any) -> Any:
+    def on_tensors(*args: Any) -> Any:
+        from derivant.transforms import vmap
+
+        arrays = np.broadcast_arrays(*map(as_tensor, args))
+        results = vmap(pyfunc)(*[x.ravel() for x in arrays])
+        return trees.map_leaves(lambda y: y.reshape(arrays[0].shape), results)
+
+    real = np.vectorize(pyfunc, *options, **named)
+    is_plain = not (real.signature or real.excluded or set(real.otypes or "") - {"d"})
+    return _Function(trace, real, on_tensors if is_plain else None)
 
 
 def _library(trace: Trace, module: types.ModuleType) -> types.ModuleType:
     def attribute(name: str) -> Any:
         value = getattr(module, name)
-        return trace.stand_in(value) if callable(value) or inspect.ismodule(value) else value
+        return value if proxy(trace, value) is None else trace.stand_in(value)
 
     stand_in = types.ModuleType(module.__name__)
     stand_in.__getattr__ = functools.cache(attribute)  # type: ignore[method-assign]
@@ -160,15 +157,27 @@ def proxy(trace: Trace, value: Any) -> Any:
     if isinstance(value, types.ModuleType):
         is_proxied = _package(value.__name__) in _PROXIED and not is_users(vars(value))
         return _library(trace, value) if is_proxied else None
-    if _is_generator(value):
-        return _OutsideGenerator()
-    if not callable(value) or not (isinstance(value, type | np.ufunc) or "__name__" in dir(value)):
-        return None
+    if randomness.is_generator(value):
+        return randomness.OutsideGenerator()
+    if value is np.r_ or value is np.c_:
+        return _Joiner(value)
+    if value is np.isscalar:
+        return lambda x: np.isscalar(scalars.example(x) if isinstance(x, Tensor) else x)
+    if value is np.vectorize:
+        return functools.partial(_vectorize, trace)
+    if type(value) is np.vectorize:
+        options = {name: getattr(value, name) for name in ("otypes", "excluded", "signature")}
+        return _vectorize(trace, trace.stand_in(value.pyfunc), **options)
+    if not isinstance(value, type | np.ufunc) and not inspect.isroutine(value):
+        return numpy_api.stand_in_for(value)
     name, home = getattr(value, "__name__", ""), getattr(value, "__module__", None) or ""
-    if _is_generator(getattr(value, "__self__", None)) or (home, name) == ("numpy.random", "seed"):
-        return _refuse_draw
+    if randomness.is_generator(getattr(value, "__self__", None)) or (home, name) == (
+        "numpy.random",
+        "seed",
+    ):
+        return randomness.refuse_draw
     if _package(home) in ("numpy", "random") and name in ("default_rng", "RandomState", "Random"):
-        return _seeded_only(value)
+        return randomness.seeded_only(value)
     if home == "time":
         trace.reads_the_world = True
     if isinstance(value, type | types.MethodType):
@@ -185,7 +194,7 @@ def builtins_for(stand_in: Callable[[Any], Any], original: Callable[[Any], Any])
 
     def real_class(kind: Any) -> Any:
         if type(kind) is tuple or isinstance(kind, types.UnionType):
-            return tuple(map(real_class, getattr(kind, "__args__", kind)))
+            return tuple(map(real_class, kind if type(kind) is tuple else kind.__args__))
         return original(kind)
 
     def is_instance(value: Any, kind: Any) -> bool:

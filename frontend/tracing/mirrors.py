@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from derivant.arrays.surface import ArraySurface
+from derivant.numpy_api.registry import is_known
 from derivant.tracing.guards import Guard, holding, same, same_items
 
 if TYPE_CHECKING:
@@ -33,9 +34,13 @@ def holds_tensor(value: Any) -> bool:
     return isinstance(value, ArraySurface)
 
 
+def _is_traced(value: Any) -> bool:
+    return holds_tensor(value) and not is_known(value)
+
+
 def _is_progress(old: Any, new: Any) -> bool:
     """Whether a write looks like a counter's or a log's, rather than a value put back in place."""
-    if holds_tensor(new):
+    if _is_traced(new):
         return True
     if isinstance(old, list | tuple) and isinstance(new, list | tuple):
         return len(old) != len(new)
@@ -101,11 +106,11 @@ class Mirror:
 
     def commit(self) -> None:
         for key, value in self.writes().items():
-            self.put(self.trace.original(key), self.trace.original(value))
+            self.put(self.trace.original(key), self.trace.exported(value))
 
     def withdraw_tensors(self) -> None:
         for key, value in self.writes().items():
-            if holds_tensor(value):
+            if _is_traced(value):
                 self.put(self.trace.original(key), self.before.get(key, MISSING))
 
     def guards(self, is_committed: bool) -> list[Guard]:
@@ -193,10 +198,10 @@ class SequenceMirror:
 
     def commit(self) -> None:
         if self.has_feedback():
-            self._fill(self.real, map(self.trace.original, self.copy))
+            self._fill(self.real, map(self.trace.exported, self.copy))
 
     def withdraw_tensors(self) -> None:
-        if len(self.copy) == len(self.before) and holds_tensor(list(self.copy)):
+        if len(self.copy) == len(self.before) and _is_traced(list(self.copy)):
             self._fill(self.real, self.before)
 
     def guards(self, is_committed: bool) -> list[Guard]:

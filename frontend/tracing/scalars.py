@@ -20,7 +20,7 @@ def _vector(values: Iterable) -> Any:
     return values if isinstance(values, Tensor) else as_tensor(list(values))
 
 
-_MATH: dict[str, Callable[..., Any]] = {
+_MATH: dict[str, Any] = {
     "log": lambda x, base=None: np.log(x) if base is None else np.log(x) / np.log(base),
     "pow": lambda x, y: (1.0 * x) ** y,
     "hypot": lambda *sides: functools.reduce(np.hypot, sides[1:], abs(sides[0])),

@@ -13,9 +13,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from derivant.tensor import Tensor
-from derivant.tracing import guards, libraries, twins
+from derivant.tracing import guards, libraries, randomness, twins
 from derivant.tracing.guards import Guard
-from derivant.tracing.mirrors import DICTS, Mirror, SequenceMirror, watched_dict
+from derivant.tracing.mirrors import DICTS, Mirror, SequenceMirror, holds_tensor, watched_dict
 
 T = TypeVar("T")
 
@@ -71,23 +71,24 @@ class Trace:
     def run(self, body: Callable[[], T]) -> T:
         outer, _local.trace = _local.trace, self
         running.append(self)
-        seeds = libraries.global_seeds()
+        seeds = randomness.global_seeds()
         try:
             result = body()
         finally:
             running.remove(self)
             _local.trace, self.is_over = outer, True
-        self.reads_the_world |= seeds != libraries.global_seeds()
+        self.reads_the_world |= seeds != randomness.global_seeds()
         return result
 
     def once(self, value: Any, make: Callable[[Trace, Any], Any], role: str = "") -> Any:
         """The one stand-in of `value`, made on first use."""
         key = id(value), role
         if key not in self._made:
+            outer, self._pending = self._pending, []
             made = make(self, value)
             self._originals[id(self._made.setdefault(key, (value, made))[1])] = value
-            while self._pending:
-                finish, argument = self._pending.pop(0)
+            own, self._pending = self._pending, outer
+            for finish, argument in own:
                 finish(argument)
         return self._made[key][1]
 
@@ -102,6 +103,17 @@ class Trace:
 
     def original(self, value: Any) -> Any:
         return self._originals.get(id(value), value)
+
+    def exported(self, value: Any) -> Any:
+        """A written value as the user's own code should find it after the trace."""
+        if id(value) in self._originals:
+            return self.original(value)
+        if isinstance(value, Tensor) and value.node.is_static:
+            return value.item() if value.weak else np.array(value)[()]
+        if type(value) in (tuple, list, dict) and holds_tensor(value):
+            items = map(self.exported, value.values() if type(value) is dict else value)
+            return type(value)(zip(value, items) if type(value) is dict else items)
+        return value
 
     def _make(self, value: Any) -> Any:
         own = type(value)

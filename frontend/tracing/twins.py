@@ -160,7 +160,7 @@ def of_class(trace: Trace, kind: type) -> type:
 
     def __getattribute__(self: Any, name: str) -> Any:
         if attributes := trace.attributes.get(id(self)):
-            if name == "__dict__":
+            if name in ("__dict__", "__reduce_ex__", "__getstate__"):
                 attributes.load_all()
             elif name[:2] != "__":
                 attributes.load(name)

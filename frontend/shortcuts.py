@@ -1,0 +1,134 @@
+"""Generated functions that recognise a repeat of the last call, for a fraction of a microsecond.
+
+Each takes the positional arguments, and gives NotImplemented if they or the captures have changed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from derivant import trees
+from derivant.arrays.constants import graph_dtype
+from derivant.computations.evaluate import evaluate
+from derivant.tensor import as_tensor
+from derivant.tracing.guards import Guard, Source
+
+if TYPE_CHECKING:
+    from derivant.specialisation import Specialisation
+
+_PLAIN_DTYPES = frozenset(map(np.dtype, "?bBhHiIlLfd"))
+_FLOATS = (float, np.float64)
+
+
+def clean(leaf: Any) -> np.ndarray:
+    """An argument as a program takes it: contiguous, aligned, and in a dtype of the graph."""
+    if type(leaf) is np.ndarray:
+        if leaf.dtype in _PLAIN_DTYPES and (flags := leaf.flags).c_contiguous and flags.aligned:
+            return leaf
+    elif type(leaf) in (float, int, np.float64):
+        return np.array(leaf)
+    array = np.asanyarray(leaf)
+    if array.dtype == object or type(array) not in (np.ndarray, np.memmap):
+        array = evaluate(as_tensor(leaf).node)
+    return np.require(array, graph_dtype(array.dtype), ["C", "A", "E"])
+
+
+def mismatch(*arguments: Any) -> Any:
+    return NotImplemented
+
+
+class _Writer(Source):
+    """The checks that a call is like the one `owner` was made for, and where its leaves are."""
+
+    def __init__(self, owner: Specialisation, positional: trees.Branch) -> None:
+        super().__init__()
+        self.owner = owner
+        self.names = [f"a{k}" for k in range(len(positional.children))]
+        self.checks: list[Guard] = []
+        self.places: list[str] = []
+        for name, child in zip(self.names, positional.children):
+            self._match(name, child)
+
+    def _match(self, place: str, form: trees.Structure) -> None:
+        if form is None:
+            self.places.append(place)
+        elif isinstance(form, trees.Static):
+            self.check(f"{place} is {{0}}", form.value)
+        else:
+            count = len(form.children)
+            measure, extent = (len, count) if form.keys is None else (tuple, form.keys)
+            self.check(
+                f"type({place}) is {{0}} and {{1}}({place}) == {{2}}", form.kind, measure, extent
+            )
+            for key, child in zip(form.keys or range(count), form.children):
+                self._match(f"{place}[{self.name(key)}]", child)
+
+    def check(self, condition: str, *values: Any) -> None:
+        self.checks.append(Guard(condition, values))
+
+    def check_leaf(self, k: int, array: np.ndarray) -> None:
+        place, kind = self.places[k], self.owner.kinds[k]
+        if kind in _FLOATS and self.owner.is_double:
+            self.check(f"type({place}) in {{0}}", _FLOATS)
+        elif kind is int:
+            self.check(f"type({place}) is int and -2**63 <= {place} < 2**63")
+        elif issubclass(kind, float | np.generic):
+            self.check(f"type({place}) is {{0}}", kind)
+        else:
+            same = f"type({place}) is {{0}} and {place}.shape == {{1}} and {place}.dtype == {{2}}"
+            self.check(same, np.ndarray, array.shape, array.dtype)
+        if k in self.owner.pinned and array.shape:
+            self.check(f"{{0}} == {{1}}({place}).data", bytearray(array.tobytes()), clean)
+        elif k in self.owner.pinned:
+            self.check(f"{place} == {{0}}", array.item())
+
+    def returning(self, result: str) -> Callable[..., Any]:
+        condition = self.conjunction(self.checks + self.owner.guards)
+        return self.function(
+            "*arguments",
+            "try:",
+            f" [{', '.join(self.names)}] = arguments",
+            f" if not ({condition}): return NotImplemented",
+            "except Exception: return NotImplemented",
+            f"return {result}",
+        )
+
+
+def _writer(owner: Specialisation) -> _Writer | None:
+    assert isinstance(owner.form, trees.Branch)
+    positional, keywords = owner.form.children
+    return None if keywords.children else _Writer(owner, positional)
+
+
+def to_arrays(owner: Specialisation, arrays: Sequence[np.ndarray]) -> Callable[..., Any]:
+    """From the arguments to the arrays that the program takes."""
+    if not (writer := _writer(owner)):
+        return mismatch
+    for k, array in enumerate(arrays):
+        writer.check_leaf(k, array)
+    cleaned = [f"{writer.name(clean)}({writer.places[k]})" for k in owner.free]
+    return writer.returning(f"[{', '.join(cleaned)}]")
+
+
+def to_result(owner: Specialisation, arrays: Sequence[np.ndarray]) -> Callable[..., Any]:
+    """From the arguments to the result, through a native function that checks arrays itself."""
+    direct = owner.program.direct
+    if direct is None or not (writer := _writer(owner)):
+        return mismatch
+    for k, (array, kind) in enumerate(zip(arrays, owner.kinds)):
+        if k in owner.pinned or not (array.shape or (kind in _FLOATS and owner.is_double)):
+            writer.check_leaf(k, array)
+        if issubclass(kind, np.generic) and kind not in _FLOATS:
+            writer.places[k] = f"{writer.name(np.array)}({writer.places[k]})"
+    call = f"{writer.name(direct)}({', '.join(writer.places[k] for k in owner.free)})"
+    count = len(owner.program.graph)
+    if owner.result_form != (None if count == 1 else trees.Branch(tuple, None, (None,) * count)):
+        nest, form = writer.name(trees.unflatten), writer.name(owner.result_form)
+        leaves = "[y]" if count == 1 else "y"
+        return writer.returning(
+            f"y if (y := {call}) is NotImplemented else {nest}({form}, {leaves})"
+        )
+    return writer.returning(call) if writer.checks or owner.guards else direct

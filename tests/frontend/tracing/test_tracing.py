@@ -1,0 +1,249 @@
+"""Code that NumPy's protocols alone would miss, and code that must be refused."""
+
+import itertools
+import math
+import random
+import threading
+import time
+from math import log, sin
+
+import numpy as np
+import pytest
+import scipy.special
+import scipy.stats
+from numpy import zeros
+from scipy.special import logsumexp
+
+import derivant as dv
+
+pytestmark = pytest.mark.usefixtures("numpy_backend")
+
+X = np.array([0.5, 1.5, 0.25])
+TABLE = np.array([3.0, 1.0, 4.0])
+BUFFER = np.zeros(3)
+GENERATOR = np.random.default_rng(0)
+
+
+def filled(x):
+    y = zeros(3)
+    y[0], y[1:] = sin(x[0]), x[1:]
+    return y
+
+
+def importing(x):
+    import math as m
+
+    import numpy
+    import scipy.special as sp
+    from numpy.linalg import norm
+
+    return numpy.array([m.cos(x[0]), norm([x[0], 2.0]), sp.logsumexp(x)])
+
+
+def fills_a_copy(x):
+    y = TABLE.copy()
+    y[1] = x[0]
+    return y
+
+
+def fills_a_computed_array(x):
+    y, z = 2 * np.linspace(0, 1, 3), np.array([1.0, 2.0, 3.0])
+    y += x
+    z[:2] = x[1:]
+    return y * z
+
+
+def fills_with_constants_for_scipy(x):
+    A = np.zeros((3, 3))
+    for i in range(3):
+        A[i, i - 1] = i + 1.0
+    return scipy.linalg.expm(A) @ x
+
+
+def recursive(x, n=3):
+    return math.cos(recursive(x, n - 1)) if n else x[0]
+
+
+def with_a_local_class(x):
+    class Point:
+        def __init__(self, u):
+            self.u = u
+
+        def angle(self):
+            return math.atan2(self.u, 2)
+
+    return Point(x[0]).angle()
+
+
+ORDINARY = [
+    filled,
+    importing,
+    fills_a_copy,
+    fills_a_computed_array,
+    fills_with_constants_for_scipy,
+    recursive,
+    with_a_local_class,
+    lambda x: [log(x[0], 2), math.pow(x[1], 3), math.hypot(*x), math.fsum(x), math.prod(x)],
+    lambda x: [math.erf(x[0]), math.lgamma(x[1]), math.fabs(-x[0]), math.radians(x[1]), math.pi],
+    lambda x: [math.asin(x[0]), math.floor(x[1] * 1.1), math.dist(x, TABLE), math.expm1(x[2])],
+    lambda x: [max(x), min(x), max(x[0], 0), min(x[0], 1, x[2]), max(v * v for v in x), abs(x[0])],
+    lambda x: [sum(x), sum(v**2 for v in x), sum([x[0], 1.0], 2), max([1, 2]), min(3, 4)],
+    lambda x: np.where(any(v > 1 for v in x) & all(x > 0), x, 0),
+    lambda x: np.sum([x[0], x[1] ** 2]) + np.sin([x[0], 1.0]) + np.dot([x[0], 1], [2, x[1]]),
+    lambda x: logsumexp(x) + scipy.special.softmax(x),
+    lambda x: TABLE[np.argmax(x)] * x,
+    lambda x: 2 * x if isinstance(x, np.ndarray) and isinstance(x[0], float | int) else x,
+    lambda x: 2 * x if np.isscalar(x[0]) and not np.isscalar(x) else x,
+    lambda x: x * np.random.default_rng(3).normal(size=3),
+    lambda x: x * (time.perf_counter() > 0),
+    lambda x: np.c_[x, 2 * x, TABLE].ravel(),
+    lambda x: np.r_[x[0], 1.0, x[1:]],
+    lambda x: np.add.reduce([x, x * x]),
+    lambda x: np.vectorize(lambda a, b: math.sin(a) * b)(x, 2.0),
+    lambda x: np.polynomial.polynomial.polyval(x, [1, 2, 3]),
+]
+
+
+@pytest.mark.parametrize("f", ORDINARY)
+def test_value_and_derivative(f):
+    np.testing.assert_allclose(dv.jit(f)(X), f(X), rtol=1e-13)
+    differences = [(np.array(f(X + h)) - f(X - h)) / 2e-6 for h in 1e-6 * np.eye(3)]
+    np.testing.assert_allclose(dv.jacobian(f)(X), np.stack(differences, -1), atol=1e-7)
+
+
+def test_other_threads_see_the_real_libraries():
+    seen = []
+
+    def look():
+        seen.append((type(np.zeros(1)), type(filled(X))))
+
+    def f(x):
+        inside.set()
+        done.wait(10)
+        return filled(x)
+
+    inside, done = threading.Event(), threading.Event()
+    thread = threading.Thread(target=dv.jit(f), args=(X,))
+    thread.start()
+    inside.wait(10)
+    look()
+    done.set()
+    thread.join()
+    assert seen == [(np.ndarray, np.ndarray)]
+
+
+def branches(x):
+    if x[0] > 0:  # here
+        return x
+    return -x
+
+
+def converts(x):
+    return float(x[0])  # here
+
+
+def writes_a_slice(x):
+    BUFFER[:] = x  # here
+    return BUFFER
+
+
+def writes_an_item(x):
+    BUFFER[0] = x[0]  # here
+    return BUFFER
+
+
+def adds_at(x):
+    np.add.at(BUFFER, [0, 0, 1], x)  # here
+    return BUFFER
+
+
+def draws(x):
+    return x + np.random.normal(size=3)  # here
+
+
+def draws_from_a_generator(x):
+    return x + GENERATOR.normal(size=3)  # here
+
+
+def draws_unseeded(x):
+    return x + np.random.default_rng().normal()  # here
+
+
+def draws_in_python(x):
+    return x + random.gauss(0, 1)  # here
+
+
+def draws_in_scipy(x):
+    return x * scipy.stats.norm.rvs()  # here
+
+
+def reads_the_clock(x):
+    return x * time.time_ns()  # here
+
+
+def takes_the_next(x, numbers=itertools.count(2)):  # noqa: B008
+    return x * next(numbers)  # here
+
+
+def keeps_state(x, state={"t": 2.0}):  # noqa: B006
+    state["t"] += 1
+    return x * state["t"]  # here
+
+
+def keeps_traced_state(x, state={"h": X}):  # noqa: B006
+    state["h"] = np.tanh(state["h"] + x)  # here
+    return state["h"]
+
+
+def is_complex(x):
+    return np.abs(x * 1j)  # here
+
+
+def mismatches(x):
+    return x + np.ones(4)  # here
+
+
+def is_unsupported(x):
+    return np.fft.fft(x)  # here
+
+
+@pytest.mark.parametrize(
+    ("f", "advice"),
+    [
+        (branches, "np.where"),
+        (converts, "static_argnums"),
+        (writes_a_slice, "inside the function"),
+        (writes_an_item, "inside the function"),
+        (adds_at, "inside the function"),
+        (draws, "Draw outside"),
+        (draws_from_a_generator, "Draw outside"),
+        (draws_unseeded, "Draw outside"),
+        (draws_in_python, "Draw outside"),
+        (draws_in_scipy, "as an argument"),
+        (reads_the_clock, "as an argument"),
+        (takes_the_next, "as an argument"),
+        (keeps_state, "as an argument"),
+        (keeps_traced_state, "as an argument"),
+        (is_complex, "real and imaginary"),
+        (mismatches, "broadcast"),
+        (is_unsupported, "fft"),
+    ],
+)
+def test_errors_name_the_line_and_the_way_out(f, advice):
+    with pytest.raises(dv.DerivantError, match=advice) as caught:
+        dv.jacobian(f)(X)
+    assert "test_tracing.py, line" in str(caught.value)
+    assert "# here" in str(caught.value)
+    assert not BUFFER.any()
+
+
+def test_the_users_own_exception_passes_through():
+    with pytest.raises(ZeroDivisionError):
+        dv.jit(lambda x, n: x * (1 // 0))(X, 2)
+
+
+def test_a_tensor_from_another_call_is_refused():
+    kept = []
+    dv.jit(lambda x: kept.append(x) or x)(X)
+    with pytest.raises(dv.DerivantError, match="only inside its own call"):
+        dv.jit(lambda x: x + kept[0])(X)
