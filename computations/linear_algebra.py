@@ -202,3 +202,77 @@ def eigensystem(a: Node) -> Node:
 
 _CHOLESKY = Routine("cholesky", np.linalg.cholesky, _cholesky_tangent)
 _EIGH = Routine("eigh", _eigh, _eigh_tangent)
+
+# The pseudo-inverse, whose derivative holds wherever the rank stays as it is.
+
+
+def _pinv(a: np.ndarray, cutoff: np.ndarray) -> np.ndarray:
+    return np.linalg.pinv(a, cutoff)
+
+
+def _pinv_tangent(y: Node, inputs: Nodes, tangents: Nodes) -> Node:
+    a, turned = inputs[0], _transposed(tangents[0])
+    left = _product(y, _product(_transposed(y), turned))
+    right = _product(_product(turned, _transposed(y)), y)
+    leaving = [_product(_product(left, a), y), _product(y, _product(a, right))]
+    leaving.append(_product(_product(y, tangents[0]), y))
+    return build.add_all([left, right, *map(_negated, leaving)])
+
+
+def pseudo_inverse(a: Node, cutoff: float) -> Node:
+    cutoffs = build.full(a.shape[:-2], cutoff, a.dtype)
+    return call(_PINV, (a, cutoffs), _transposed(a).shape, a.dtype)
+
+
+_PINV = Routine("pinv", _pinv, _pinv_tangent)
+
+# The exponential. exp([[A, E], [0, A]]) has its derivative along E in the upper right corner.
+
+
+def _expm(a: np.ndarray) -> np.ndarray:
+    import scipy.linalg
+
+    return scipy.linalg.expm(a)
+
+
+def _frechet(a: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """The derivative along each column, which is a flattened matrix."""
+    n = a.shape[-1]
+    scale = np.maximum(abs(columns).max(axis=-2, keepdims=True), np.finfo(a.dtype).tiny)
+    steps = (columns / scale).mT.reshape(*a.shape[:-2], -1, n, n)
+    each = np.broadcast_to(a[..., None, :, :], steps.shape)
+    corner = _expm(np.block([[each, steps], [np.zeros_like(steps), each]]))[..., :n, n:]
+    return corner.reshape(*steps.shape[:-2], n * n).mT * scale
+
+
+def _along(a: Node, step: Node) -> Node:
+    column = layout.reshape(step, (*a.shape[:-2], a.shape[-1] ** 2, 1))
+    return layout.reshape(call(_FRECHET, (a, column), column.shape, a.dtype), a.shape)
+
+
+def _frechet_tangent(y: Node, inputs: Nodes, tangents: Nodes) -> Node:
+    *batch, n, _ = inputs[0].shape
+    shape, corner = (*batch, y.shape[-1], n, n), [0] * (len(batch) + 1)
+    doubled = (*shape[:-2], 2 * n, 2 * n)
+
+    def twice(a: Node) -> Node:
+        each = build.spread(a, [*range(len(batch)), len(batch) + 1, len(batch) + 2], shape)
+        return build.add_all([layout.place(each, [*corner, k, k], doubled) for k in (0, n)])
+
+    steps = layout.place(layout.reshape(_transposed(inputs[1]), shape), [*corner, 0, n], doubled)
+    second = _along(build.add_all([twice(inputs[0]), steps]), twice(tangents[0]))
+    rows = layout.reshape(layout.block(second, [*corner, 0, n], shape), (*shape[:-2], n * n))
+    return _transposed(rows)
+
+
+def exponential(a: Node) -> Node:
+    return call(_EXPM, (a,), a.shape, a.dtype)
+
+
+_EXPM = Routine("expm", _expm, lambda _, inputs, tangents: _along(inputs[0], tangents[0]))
+_FRECHET: Routine = Routine(
+    "expm_frechet",
+    _frechet,
+    _frechet_tangent,
+    lambda a, columns: call(_FRECHET, (_transposed(a), columns), columns.shape, a.dtype),
+)

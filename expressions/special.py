@@ -3,6 +3,8 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from derivant.expressions import functions as fn
 from derivant.expressions.errors import DerivantError
 from derivant.expressions.formula import Formula, Masked, ScalarFunction
@@ -97,7 +99,7 @@ def _positive_polygamma(order: int, x: Formula) -> Formula:
 
 def _polygamma(order: int) -> ScalarFunction:
     def expand(x: Formula) -> Formula:
-        positive = _positive_polygamma(order, where(x < 0, 1 - x, x))
+        positive = _positive_polygamma(order, where(x < 0, 1 - x, abs(x) if order else x))
         reflected = (-1) ** order * positive - _cotangent_derivative(order, x)
         pole = (-1) ** (order + 1) * math.inf if order else math.nan
         return where(x < 0, where(x == fn.floor(x), pole, reflected), positive)
@@ -123,7 +125,16 @@ def polygamma(order: int) -> ScalarFunction:
 
 
 digamma = polygamma(0)
-gammaln = _special("gammaln", "lgamma", lambda y, x: [digamma(x)], domain=_POSITIVE)
+# C's function, which differs from SciPy's at minus infinity.
+_lgamma = ScalarFunction(
+    "lgamma", lambda x: gammaln.numpy(np.where(np.isinf(x), abs(x), x)), "lgamma"
+)
+gammaln: ScalarFunction = _special(
+    "gammaln",
+    partials=lambda y, x: [digamma(x)],
+    expand=lambda x: where(x == -math.inf, x, _lgamma(x)),
+    domain=_POSITIVE,
+)
 gamma = _special("gamma", "tgamma", lambda y, x: [y * digamma(x)], domain=_POSITIVE)
 
 # Products that are 0 at x = 0. A `where` would lose their slope there.

@@ -33,23 +33,33 @@ _AS_A_NUMBER = (
 class Tensor(ArraySurface):
     """An array whose value is a formula.
 
-    `sparse` marks a matrix that leaves a compiled call as CSR. `weak` marks a Python number, which
-    does not widen the dtype of what it meets.
+    `sparse` marks a matrix that leaves a compiled call as CSR, and `is_spmatrix` one whose `*` is
+    the matrix product, as in SciPy's older classes. `weak` marks a Python number, which does not
+    widen the dtype of what it meets.
     """
 
-    __slots__ = ("__weakref__", "_node", "_place", "dtype", "shape", "sparse", "weak")
+    __slots__ = (
+        "__weakref__",
+        "_node",
+        "_place",
+        "dtype",
+        "is_spmatrix",
+        "shape",
+        "sparse",
+        "weak",
+    )
 
     def __init__(self, node: Node, sparse: bool = False, weak: bool = False) -> None:
         self._node, self.shape, self.dtype = node, node.shape, node.dtype
         self._place: Place | None = None
-        self.sparse, self.weak = sparse, weak
+        self.sparse, self.weak, self.is_spmatrix = sparse, weak, False
 
     @staticmethod
     def over(place: Place, dtype: np.dtype) -> Tensor:
         """A tensor whose reads and writes go to `place`."""
         tensor = Tensor.__new__(Tensor)
         tensor._place, tensor.shape, tensor.dtype = place, place.shape, dtype
-        tensor.sparse = tensor.weak = False
+        tensor.sparse = tensor.weak = tensor.is_spmatrix = False
         return tensor
 
     @property
@@ -110,6 +120,18 @@ class Tensor(ArraySurface):
         """The same matrix, to leave a compiled call as a dense array."""
         return Tensor(self.node)
 
+    def tocsr(self) -> Tensor:
+        """The same matrix, to leave a compiled call as CSR."""
+        if self.ndim != 2:
+            raise DerivantError(f"Only a matrix can be sparse, not the shape {self.shape}.")
+        return self.copy() if self.sparse else Tensor(self.node, sparse=True)
+
+    def sparse_like(self, *sources: Tensor) -> Tensor:
+        """Itself, marked as sparse if it is a matrix and all that it was made of are sparse."""
+        self.sparse = self.ndim == 2 and all([source.sparse for source in sources])
+        self.is_spmatrix = self.sparse and sources[0].is_spmatrix
+        return self
+
     # Indexing
 
     def __getitem__(self, key: Any) -> Any:
@@ -121,8 +143,7 @@ class Tensor(ArraySurface):
         region = indexing.select(entries, self.shape)
         is_copy = any(map(indexing.is_array, entries)) or not (region.shape or ... in entries)
         result = Tensor(self.place.read(region)) if is_copy else self.window(region)
-        result.sparse = self.sparse and result.ndim == 2
-        return result
+        return result.sparse_like(self)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         if (point := indexing.as_point(key, self.shape)) is not None:
@@ -153,7 +174,7 @@ class Tensor(ArraySurface):
         return array
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        if sys._getframe(1).f_code.co_name == "_matmul_dispatch":
+        if constants.is_sparse_operator(sys._getframe(1)):
             # scipy.sparse hands `S @ t` on to t only if t looks like one opaque object.
             return np.empty((), object)
         array = self.value(
@@ -290,7 +311,9 @@ def as_tensor(value: Any) -> Tensor:
     if isinstance(value, list | tuple) and holds_tensor(value):
         return stacked([as_tensor(item) for item in value], 0)
     if constants.is_scipy_sparse(value):
-        return Tensor(constants.sparse_constant(value), sparse=value.ndim == 2)
+        matrix = Tensor(constants.sparse_constant(value), sparse=value.ndim == 2)
+        matrix.is_spmatrix = constants.is_spmatrix(value)
+        return matrix
     try:
         array = np.asanyarray(value)
     except ValueError as error:
@@ -347,7 +370,10 @@ def _is_traced_mask(entry: indexing.Entry) -> bool:
 
 def index_entries(key: Any) -> list[indexing.Entry]:
     """The entries of a key, with whatever is known while tracing as NumPy values."""
-    return [_index_entry(entry) for entry in (key if isinstance(key, tuple) else (key,))]
+    key = key if isinstance(key, tuple) else (key,)
+    if any([isinstance(entry, ArraySurface) and not isinstance(entry, Tensor) for entry in key]):
+        key = numpy_api().selection.with_masks(key)
+    return [_index_entry(entry) for entry in key]
 
 
 def _index_entry(entry: Any) -> indexing.Entry:

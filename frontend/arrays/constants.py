@@ -74,6 +74,18 @@ def is_scipy_sparse(value: Any) -> bool:
     return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(value)
 
 
+def is_spmatrix(value: Any) -> bool:
+    return is_scipy_sparse(value) and sys.modules["scipy.sparse"].isspmatrix(value)
+
+
+def is_sparse_operator(frame: Any) -> bool:
+    """Whether the frame runs for an operator of scipy.sparse, which can defer to its operand."""
+    outermost = ""
+    while frame and frame.f_globals.get("__name__", "").startswith("scipy.sparse."):
+        outermost, frame = frame.f_code.co_name, frame.f_back
+    return outermost in ("__matmul__", "__mul__", "__truediv__", "dot")
+
+
 def sparse_entries(matrix: Any) -> list[tuple[Region, Node]]:
     """Where a sparse matrix is not zero, and its values there; by diagonals if it has few."""
     entries = matrix.tocoo(copy=True)

@@ -27,12 +27,12 @@ def as_point(key: Any, shape: Shape) -> Point | None:
     key = key if type(key) is tuple else (key,)
     if len(key) != len(shape):
         return None
-    point = []
+    point: list[int] = []
     for index, extent in zip(key, shape):
         if not (type(index) is int or isinstance(index, np.integer)):
             return None
         if not -extent <= index < extent:
-            raise _out_of_range(index, len(point), extent)
+            raise _out_of_range(int(index), len(point), extent)
         point.append(int(index) % extent)
     return tuple(point)
 
@@ -93,7 +93,8 @@ def select(key: Sequence[Entry], shape: Shape) -> Region:
     arrays: dict[int, Entry] = {}
     places: dict[int, Index] = {}
     kept: list[tuple[int | None, range]] = []
-    array_shapes, array_entries, start, axis = [], [], 0, 0
+    array_entries: list[int] = []
+    array_shapes, start, axis = [], 0, 0
     for position, entry in enumerate(key):
         if entry is None:
             kept.append((None, range(1)))

@@ -75,7 +75,7 @@ class Region(NamedTuple):
         """The place of one point of an affine region."""
         return tuple(
             [
-                entry.offset + sum([k * inner[axis.position] for axis, k in entry.terms])  # type: ignore[attr-defined]
+                entry.offset + sum([(entry.stride(a) or 0) * inner[a.position] for a in entry.axes])
                 for entry in self.places
             ]
         )

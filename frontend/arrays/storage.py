@@ -9,15 +9,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from derivant.arrays.regions import Point, Region, cover
 from derivant.computations import build, layout, routines
 from derivant.computations.evaluate import evaluate
-from derivant.computations.nodes import Constant, Node
+from derivant.computations.nodes import Node
 from derivant.expressions import functions as fn
 from derivant.expressions import tables
 from derivant.expressions.errors import DerivantError
@@ -35,15 +35,14 @@ class Layer(NamedTuple):
     value: Node
 
 
-@lru_cache(maxsize=8)
-def _values(node: Node) -> np.ndarray:
-    return evaluate(node)
+_values: WeakKeyDictionary[Node, np.ndarray] = WeakKeyDictionary()
 
 
 def _element(node: Node, point: Point) -> Node:
     if node.is_static and node.size <= _LARGEST_TABULATED and node.number is None:
-        array = node.array if isinstance(node, Constant) else _values(node)
-        return node.literal(array[point], node.dtype)
+        if node not in _values:
+            _values[node] = evaluate(node)
+        return node.literal(_values[node][point], node.dtype)
     return Region.at(point).gather(node)
 
 
@@ -212,7 +211,8 @@ class Window:
             region, is_writeable = parent.region.part(region), is_writeable and parent.is_writeable
             parent = parent.parent
         self.parent: Storage | Reshaped = parent
-        self.region, self.shape = region, region.shape
+        self.region: Region = region
+        self.shape = region.shape
         self.is_writeable: bool = is_writeable
 
     @property

@@ -1,14 +1,16 @@
 """Differences, quadrature, convolution, polynomials and covariance."""
 
+from functools import reduce
 from typing import Any
 
-import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from derivant.numpy_api.elementwise import floating, polynomial
-from derivant.numpy_api.registry import Axes, Operand, implements, unsupported
+from derivant.numpy_api.registry import Axes, Operand, implements, np, unsupported
 from derivant.numpy_api.shapes import along, axes_in, sliding_window_view
 from derivant.tensor import Tensor, as_tensor
+
+_FEW_TAPS = 8
 
 
 def _neighbours(a: Tensor, axis: int) -> tuple[Tensor, Tensor]:
@@ -135,7 +137,11 @@ def convolve(a: Tensor, v: Tensor, mode: str = "full") -> Tensor:
     a, v = sorted(np.atleast_1d(a, v), key=lambda x: -x.size)
     if a.ndim != 1:
         raise ValueError(f"it takes vectors, not the shape {a.shape}")
-    return _convolved(a, v, mode)
+    if not 0 < len(v) <= _FEW_TAPS or mode not in ("full", "same"):
+        return _convolved(a, v, mode)
+    # A sum of shifted copies is a stencil, and never multiplies a tap by the padding.
+    full = reduce(np.add, [np.pad(tap * a, (k, len(v) - 1 - k)) for k, tap in enumerate(v)])
+    return full if mode == "full" else full[(len(v) - 1) // 2 :][: len(a)].copy()
 
 
 @implements("correlate")
@@ -143,8 +149,8 @@ def correlate(a: Tensor, v: Tensor, mode: str = "valid") -> Tensor:
     return convolve(a, v[::-1], mode) if a.size >= v.size else correlate(v, a, mode)[::-1]
 
 
-@implements("scipy.signal.convolve", "scipy.signal.fftconvolve")
-def signal_convolve(in1: Tensor, in2: Tensor, mode: str = "full") -> Tensor:
+@implements("scipy.signal.convolve")
+def signal_convolve(in1: Tensor, in2: Tensor, mode: str = "full", method: str = "auto") -> Tensor:
     return _convolved(in1, in2, mode)
 
 

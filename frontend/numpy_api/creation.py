@@ -3,13 +3,11 @@
 import math
 from typing import Any
 
-import numpy as np
-
 from derivant.arrays.constants import Untraceable, graph_dtype
 from derivant.arrays.regions import Region
 from derivant.computations import build
 from derivant.expressions.index import Axis, Shape, identity
-from derivant.numpy_api.registry import Operand, implements, is_known
+from derivant.numpy_api.registry import Operand, implements, is_known, np
 from derivant.tensor import Tensor, as_shape, as_tensor, fitted, stacked
 
 
@@ -22,12 +20,12 @@ def laid_out(tensor: Tensor, order: str | None) -> Tensor:
 def astype(x: Tensor, dtype: Any, *, copy: bool = True) -> Tensor:
     if not copy and x.dtype == dtype and not x.weak:
         return x
-    return Tensor(build.cast(x.node, graph_dtype(dtype)), x.sparse)
+    return Tensor(build.cast(x.node, graph_dtype(dtype))).sparse_like(x)
 
 
 @implements("copy")
 def copy(a: Tensor, order: str = "K", subok: bool = False) -> Tensor:
-    return laid_out(Tensor(a.node, a.sparse), order)
+    return laid_out(Tensor(a.node), order).sparse_like(a)
 
 
 @implements("array")
@@ -119,11 +117,16 @@ def diagonal_region(shape: Shape, offset: int) -> Region:
     return Region((*outer, along + row, along + column), domain)
 
 
-@implements("eye", "identity")
+@implements("eye")
 def eye(N: int, M: int | None = None, k: int = 0, dtype: Any = float, order: str = "C") -> Tensor:
     shape = as_shape((N, N if M is None else M))
     region = diagonal_region(shape, k)
     return Tensor(region.scatter(build.full(region.shape, 1, graph_dtype(dtype)), shape))
+
+
+@implements("identity")
+def identity_(n: int, dtype: Any = None) -> Tensor:
+    return eye(n, dtype=dtype)
 
 
 def counting(length: int) -> Tensor:
@@ -176,7 +179,7 @@ def logspace(
 def geomspace(start: Tensor, stop: Tensor, num: int = 50, endpoint: bool = True) -> Tensor:
     if is_known((start, stop)):
         raise Untraceable("NumPy computes a constant grid.")
-    return start * np.exp(linspace(0, np.log(stop / start), num, endpoint))
+    return start * np.exp(linspace(0, np.log(stop / start.astype(float)), num, endpoint))
 
 
 @implements("meshgrid")

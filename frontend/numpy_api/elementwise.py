@@ -4,13 +4,11 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from derivant.arrays.constants import Untraceable
 from derivant.computations import build
 from derivant.expressions import functions as fn
 from derivant.expressions.formula import BOOL, FUNCTIONS, Formula, ScalarFunction
-from derivant.numpy_api.registry import DATA_DEPENDENT, Operand, Tensors, implements
+from derivant.numpy_api.registry import Operand, Tensors, implements, np
 from derivant.numpy_api.ufuncs import Meaning, broadcast, common_dtype, elementwise
 from derivant.tensor import Tensor, as_tensor
 
@@ -129,9 +127,11 @@ def held_constant(x: Tensor) -> Tensor:
 
 
 @implements("where")
-def where(condition: Tensor, x: Tensor | None = None, y: Tensor | None = None) -> Tensor:
+def where(condition: Tensor, x: Tensor | None = None, y: Tensor | None = None) -> Any:
+    if x is None and y is None:
+        return np.nonzero(condition)
     if x is None or y is None:
-        raise Untraceable("The length of np.where(condition) depends on the data.", DATA_DEPENDENT)
+        raise ValueError("give both branches or neither")
     dtype = common_dtype(x, y)
     holds = _truth(Formula(condition.node)).expression
     nodes = broadcast([holds, build.cast(x.node, dtype), build.cast(y.node, dtype)])

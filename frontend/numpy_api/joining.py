@@ -3,12 +3,11 @@
 from itertools import pairwise
 from typing import Any
 
-import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from derivant.arrays.regions import Region
 from derivant.expressions.index import identity
-from derivant.numpy_api.registry import Operand, Tensors, implements, unsupported
+from derivant.numpy_api.registry import Operand, Tensors, implements, np, unsupported
 from derivant.numpy_api.shapes import along, atleast_1d, atleast_2d, atleast_3d, one_axis
 from derivant.tensor import Tensor, as_tensor, stacked, tiled
 
@@ -34,9 +33,7 @@ def concatenate(
         places[axis] += length
         tiles.append((Region(tuple(places), a.shape), a))
         length += a.shape[axis]
-    result = tiled((*before, length, *after), tiles)
-    result.sparse = all(a.sparse for a in arrays)
-    return result
+    return tiled((*before, length, *after), tiles).sparse_like(*arrays)
 
 
 @implements("stack")
@@ -175,7 +172,7 @@ def _margins(a: Tensor, widths: Any, mode: str, ends: Tensor, reflect_type: str)
     is_odd = reflect_type == "odd"
     if mode not in ("edge", "wrap", "reflect", "symmetric") or (is_odd and max(widths) >= n):
         raise unsupported(f"np.pad in mode {mode!r} with these widths")
-    order = np.pad(np.arange(n), widths, mode)  # type: ignore[call-overload]
+    order = np.pad(np.arange(n), widths, mode)
     low, high = a[order[:before]], a[order[before + n : before + n + after]]
     return [2 * a[0] - low, 2 * a[-1] - high] if is_odd else [low, high]
 

@@ -2,14 +2,12 @@
 
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from derivant.arrays.regions import Region
 from derivant.computations import linear_algebra
 from derivant.expressions.index import identity
 from derivant.numpy_api.creation import eye
 from derivant.numpy_api.elementwise import floating
-from derivant.numpy_api.registry import Axes, Operand, implements, unsupported
+from derivant.numpy_api.registry import Axes, Operand, implements, np, unsupported
 from derivant.numpy_api.shapes import axes_in, sliding_window_view
 from derivant.numpy_api.ufuncs import common_shape
 from derivant.tensor import Tensor, fitted, tiled
@@ -128,10 +126,16 @@ def norm(
         return vector_norm(x, axis=axis, keepdims=keepdims)
     if len(axes) == 1:
         return vector_norm(x, axis=axis, keepdims=keepdims, ord=ord)
+    if len(axes) == 2 and ord in (2, -2, "nuc"):
+        sizes = svdvals(np.moveaxis(x, axes, (-2, -1)))
+        size = np.sum(sizes, -1) if ord == "nuc" else sizes[..., 0 if ord == 2 else -1]
+        return np.expand_dims(size, axes) if keepdims else size
     if len(axes) != 2 or ord not in (1, -1, np.inf, -np.inf):
         raise unsupported(f"A norm of order {ord!r} over {len(axes)} axes")
     sums = np.sum(abs(floating(x)), axes[abs(ord) != 1], keepdims=True)
-    return (np.max if ord > 0 else np.min)(sums, axes, keepdims=keepdims)
+    if ord < 0:
+        return np.min(sums, axes, keepdims=keepdims)
+    return np.max(sums, axes, keepdims=keepdims, initial=None if sums.size else 0)
 
 
 @implements("linalg.matrix_norm")
@@ -216,3 +220,62 @@ def toeplitz(c: Tensor, r: Tensor | None = None) -> Tensor:
         raise unsupported("toeplitz of anything but vectors")
     line = np.concatenate([c[::-1], r[1:]])
     return sliding_window_view(line, len(r))[::-1].copy()
+
+
+@implements("scipy.linalg.expm")
+def expm(A: Tensor) -> Tensor:
+    return Tensor(linear_algebra.exponential(_square(A).node))
+
+
+def _matrix(a: Tensor) -> Tensor:
+    if a.ndim < 2:
+        raise ValueError(f"it takes a matrix, not the shape {a.shape}")
+    return floating(a)
+
+
+@implements("linalg.pinv")
+def pinv(a: Tensor, rcond: float | None = None) -> Tensor:
+    return Tensor(linear_algebra.pseudo_inverse(_matrix(a).node, 1e-15 if rcond is None else rcond))
+
+
+@implements("linalg.svdvals", "scipy.linalg.svdvals")
+def svdvals(x: Tensor) -> Tensor:
+    """They are the largest eigenvalues of [[0, x.T], [x, 0]]."""
+    rows, columns = _matrix(x).shape[-2:]
+    lower = np.pad(x, [(0, 0)] * (x.ndim - 2) + [(columns, 0), (0, rows)])
+    return abs(eigvalsh(lower)[..., ::-1][..., : min(rows, columns)])
+
+
+@implements("linalg.lstsq")
+def lstsq(a: Tensor, b: Tensor, rcond: float | None = None) -> tuple[Tensor, ...]:
+    if a.ndim != 2:
+        raise ValueError(f"it takes one matrix, not the shape {a.shape}")
+    a = a.astype(np.result_type(floating(a), floating(b)))
+    precision = float(np.finfo(a.dtype).eps)
+    cutoff = precision * max(a.shape) if rcond is None else precision if rcond < 0 else rcond
+    x, sizes = pinv(a, cutoff) @ b, svdvals(a)
+    squares = np.atleast_1d(np.sum((a @ x - b) ** 2, 0)).astype(a.dtype)
+    rank = np.sum(sizes > cutoff * sizes[:1], dtype=np.int32)
+    return x.astype(a.dtype), squares if a.shape[0] > a.shape[1] else squares[:0], rank, sizes
+
+
+def _distances(differences: Tensor, metric: Any) -> Tensor:
+    if metric == "sqeuclidean":
+        return np.sum(differences * differences, -1)
+    if metric not in ("euclidean", "cityblock", "chebyshev"):
+        raise unsupported(f"The metric {metric!r}")
+    order = {"euclidean": 2, "cityblock": 1, "chebyshev": np.inf}[metric]
+    return vector_norm(differences, axis=-1, ord=order)
+
+
+@implements("scipy.spatial.distance.cdist")
+def cdist(XA: Tensor, XB: Tensor, metric: Any = "euclidean") -> Tensor:
+    if XA.ndim != 2 or XA.shape[1:] != XB.shape[1:]:
+        raise ValueError(f"it takes rows of one length, not the shapes {XA.shape} and {XB.shape}")
+    return _distances(XA.astype(float)[:, None] - XB, metric)
+
+
+@implements("scipy.spatial.distance.pdist")
+def pdist(X: Tensor, metric: Any = "euclidean") -> Tensor:
+    first, second = np.triu_indices(len(_matrix(X)), 1)
+    return _distances(X[first].astype(float) - X[second], metric)

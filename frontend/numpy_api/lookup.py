@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from derivant.arrays import indexing
@@ -18,6 +17,7 @@ from derivant.numpy_api.registry import (
     Tensors,
     implements,
     is_known,
+    np,
     outside_array,
     store,
     unsupported,
@@ -209,6 +209,17 @@ def digitize(x: Tensor, bins: Tensor, right: bool = False) -> Tensor:
     return np.where(bins[0] <= bins[-1], searchsorted(bins, x, side), falling)
 
 
+def _on_segment(x: Tensor, xp: Tensor, fp: Tensor, k: Tensor) -> Tensor:
+    slope = (np.diff(fp) / np.diff(xp))[k]
+    (x0, x1), (f0, f1) = ((table[:-1][k], table[1:][k]) for table in (xp, fp))
+    value = f0 + slope * (x - x0)
+    if is_known((xp, fp)) and np.isfinite(np.asarray(xp + fp)).all():
+        return value
+    # An infinite end gives NaN, which NumPy tries to avoid in this order.
+    tries = [value, f0, f1 + slope * (x - x1), f0]
+    return select([~np.isnan(value) | np.isnan(x), x == x0, f0 != f1, True], tries)
+
+
 @implements("interp")
 def interp(
     x: Tensor, xp: Tensor, fp: Tensor, left: Tensor | None = None, right: Tensor | None = None
@@ -218,9 +229,7 @@ def interp(
     x, xp, fp = (values.astype(float) for values in (x, xp, fp))
     inside = fp[0]
     if len(xp) > 1:
-        k = searchsorted(xp[1:-1], x, "right")
-        slopes = np.diff(fp) / np.diff(xp)
-        inside = fp[:-1][k] + slopes[k] * (x - xp[:-1][k])
+        inside = _on_segment(x, xp, fp, searchsorted(xp[1:-1], x, "right"))
     outside = [fp[0] if left is None else left, fp[-1] if right is None else right, fp[-1]]
     return select([x < xp[0], x > xp[-1], x == xp[-1]], outside, inside)
 
@@ -277,3 +286,18 @@ def apply_along_axis(
     results = results.reshape(lines.shape[:-1] + results.shape[1:])
     new = range(arr.ndim - 1, results.ndim)
     return np.moveaxis(results, new, range(axis, axis + len(new)))
+
+
+@implements("diag_indices_from")
+def diag_indices_from(arr: Tensor) -> tuple:
+    return np.diag_indices_from(np.broadcast_to(False, arr.shape))
+
+
+@implements("triu_indices_from")
+def triu_indices_from(arr: Tensor, k: int = 0) -> tuple:
+    return np.triu_indices_from(np.broadcast_to(False, arr.shape), k)
+
+
+@implements("tril_indices_from")
+def tril_indices_from(arr: Tensor, k: int = 0) -> tuple:
+    return np.tril_indices_from(np.broadcast_to(False, arr.shape), k)

@@ -6,15 +6,13 @@ from collections.abc import Hashable, Sequence
 from functools import reduce
 from typing import Any
 
-import numpy as np
-
 from derivant.arrays import constants
 from derivant.arrays.regions import Region
 from derivant.computations import build, layout
 from derivant.expressions import functions as fn
 from derivant.expressions.errors import DerivantError
 from derivant.expressions.index import identity
-from derivant.numpy_api.registry import Operand, Tensors, implements
+from derivant.numpy_api.registry import Operand, Tensors, implements, np
 from derivant.numpy_api.shapes import axes_in
 from derivant.tensor import Tensor, as_tensor
 
@@ -41,8 +39,7 @@ def contract(
         raise _mismatch(*[tensor for tensor, _ in factors])
     dtype = np.result_type(*[tensor.dtype for tensor, _ in factors])
     nodes = [(build.cast(tensor.node, dtype), labels) for tensor, labels in factors]
-    is_sparse = len(output) == 2 and all(tensor.sparse for tensor, _ in factors)
-    return Tensor(layout.einsum(nodes, output), is_sparse)
+    return Tensor(layout.einsum(nodes, output)).sparse_like(*[tensor for tensor, _ in factors])
 
 
 def _batch(ndim: int) -> list[Hashable]:
@@ -138,7 +135,7 @@ def multi_dot(arrays: Tensors, *, out: Operand = None) -> Tensor:
     return reduce(matmul, arrays)
 
 
-@implements("kron", "scipy.linalg.kron")
+@implements("kron")
 def kron(a: Tensor, b: Tensor) -> Tensor:
     ndim = max(a.ndim, b.ndim)
     a, b = (x[(None,) * (ndim - x.ndim)] for x in (a, b))

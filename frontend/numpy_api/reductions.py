@@ -4,8 +4,6 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from derivant.arrays.constants import graph_dtype
 from derivant.computations import build, routines
 from derivant.expressions import functions as fn
@@ -13,7 +11,7 @@ from derivant.expressions.formula import ScalarFunction
 from derivant.expressions.scalar import neutral
 from derivant.numpy_api.elementwise import floating, isclose
 from derivant.numpy_api.elementwise import where as choose
-from derivant.numpy_api.registry import Axes, Operand, implements
+from derivant.numpy_api.registry import Axes, Operand, implements, np
 from derivant.numpy_api.shapes import axes_in, one_axis
 from derivant.tensor import Tensor, fitted
 

@@ -9,13 +9,16 @@ import inspect
 from collections.abc import Callable, Iterator, Sequence
 from typing import Annotated, Any
 
-import numpy as np
+import numpy
 
 from derivant.arrays.constants import Untraceable
 from derivant.arrays.surface import ArraySurface
 from derivant.arrays.table import IMPLEMENTATIONS, Function
 from derivant.expressions.errors import DerivantError
 from derivant.tensor import Tensor, as_tensor
+
+# NumPy without its stubs, which promise an ndarray where the protocols hand back a tensor.
+np: Any = numpy
 
 Operand = Annotated[Any, "as it came"]
 Tensors = Sequence[Tensor]

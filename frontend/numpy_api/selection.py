@@ -4,22 +4,20 @@
 enough to compute with it elementwise, to reduce it, and to assign it through the same mask.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-import numpy as np
-
 from derivant.arrays import indexing
+from derivant.arrays.constants import Untraceable
 from derivant.arrays.surface import ArraySurface
 from derivant.arrays.table import Function
 from derivant.computations import build
 from derivant.computations.nodes import Node
 from derivant.expressions import functions as fn
 from derivant.expressions.errors import DerivantError
+from derivant.expressions.index import identity
 from derivant.expressions.scalar import neutral
-from derivant.numpy_api.registry import store
+from derivant.numpy_api.registry import implements, is_known, np, store
 from derivant.numpy_api.shapes import axes_in
 from derivant.tensor import Tensor, as_tensor, fitted
 
@@ -82,7 +80,8 @@ class Selection(ArraySurface):
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
         if ufunc is np.matmul and all(np.ndim(x) == 1 for x in operands):
-            return np.sum(operands[0] * operands[1])
+            products = operands[0] * operands[1]
+            return np.sum(products, dtype=products.dtype)
         (out,) = options.pop("out", [None])
         if method != "__call__" or ufunc.signature or ufunc.nout > 1 or "where" in options:
             _refuse()
@@ -130,7 +129,7 @@ class Selection(ArraySurface):
             )
         return function(self.values, inner, where=self.condition, **options)
 
-    def __getitem__(self, key: Any) -> Selection:
+    def __getitem__(self, key: Any) -> "Selection":
         """Any index that leaves the axis of unknown length whole, as the first."""
         first, *rest = key if isinstance(key, tuple) else (key,)
         is_basic = all(k is None or isinstance(k, int | np.integer | slice) for k in rest)
@@ -140,6 +139,41 @@ class Selection(ArraySurface):
         return Selection(values, self.mask, values.ndim - self.mask.ndim)
 
     __array__ = __len__ = __iter__ = __bool__ = __float__ = __setitem__ = _refuse
+
+
+class _Positions(Selection):
+    """Where a mask holds, along one of its dimensions."""
+
+    def __init__(self, mask: Node, dimension: int) -> None:
+        super().__init__(
+            Tensor(build.coordinate(identity(mask.shape)[dimension], mask.shape)), mask, 0
+        )
+        self.dimension, self._original = dimension, self.values.node
+
+    def is_of(self, mask: Node, dimension: int) -> bool:
+        return (self.mask, self.dimension, self.values.node) == (mask, dimension, self._original)
+
+
+@implements("nonzero")
+def nonzero(a: Tensor) -> tuple[Selection, ...]:
+    if is_known(a) or not a.ndim:
+        raise Untraceable("np.nonzero takes an array with at least one dimension.")
+    return tuple(_Positions((a if a.dtype.kind == "b" else a != 0).node, k) for k in range(a.ndim))
+
+
+@implements("flatnonzero")
+def flatnonzero(a: Tensor) -> Any:
+    return nonzero(a.ravel())[0]
+
+
+def with_masks(key: tuple) -> tuple:
+    """The key, with the mask itself in place of what np.nonzero made of one."""
+    start = next(k for k, entry in enumerate(key) if isinstance(entry, Selection))
+    mask = key[start].mask
+    given = [entry for entry in key[start : start + mask.ndim] if isinstance(entry, _Positions)]
+    if len(given) < mask.ndim or not all(entry.is_of(mask, k) for k, entry in enumerate(given)):
+        _refuse()
+    return (*key[:start], Tensor(mask), *key[start + mask.ndim :])
 
 
 def _view(x: Tensor, key: Sequence[indexing.Entry]) -> Selection:

@@ -5,7 +5,6 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from derivant.arrays.constants import Untraceable
@@ -13,7 +12,7 @@ from derivant.arrays.regions import Region
 from derivant.arrays.storage import Reshaped, reshapes_in_place
 from derivant.expressions.index import ZERO, Shape, identity
 from derivant.numpy_api.creation import diagonal_region
-from derivant.numpy_api.registry import Axes, implements
+from derivant.numpy_api.registry import Axes, Operand, implements, np
 from derivant.numpy_api.ufuncs import common_shape
 from derivant.tensor import Tensor, as_shape, fitted
 
@@ -42,6 +41,11 @@ def ndim(a: Tensor) -> int:
     return a.ndim
 
 
+@implements("isscalar")
+def isscalar(element: Operand) -> bool:
+    return not element.shape if isinstance(element, Tensor) else np.isscalar(element)
+
+
 @implements("size")
 def size(a: Tensor, axis: Axes = None) -> int:
     return math.prod(a.shape[k] for k in axes_in(axis, a.ndim))
@@ -56,9 +60,7 @@ def _reshaped(a: Tensor, shape: Shape, order: str, contiguous: bool = False) -> 
             'Use order="C" or order="F".',
         )
     source = a if reshapes_in_place(a.place, shape, contiguous) else a.copy()
-    result = Tensor.over(Reshaped(source.place, shape), a.dtype)
-    result.sparse = a.sparse and len(shape) == 2
-    return result
+    return Tensor.over(Reshaped(source.place, shape), a.dtype).sparse_like(a)
 
 
 @implements("reshape")
@@ -88,9 +90,8 @@ def transpose(a: Tensor, axes: Axes = None) -> Tensor:
     if len(order) != a.ndim:
         raise ValueError(f"the axes {axes} do not match an array of shape {a.shape}")
     shape = tuple(a.shape[k] for k in order)
-    result = a.window(Region(tuple(identity(shape)[order.index(k)] for k in range(a.ndim)), shape))
-    result.sparse = a.sparse
-    return result
+    places = tuple(identity(shape)[order.index(k)] for k in range(a.ndim))
+    return a.window(Region(places, shape)).sparse_like(a)
 
 
 @implements("moveaxis")

@@ -3,14 +3,12 @@
 import math
 from typing import Any
 
-import numpy as np
-
 from derivant.expressions import functions as fn
 from derivant.expressions import special as sf
 from derivant.expressions.formula import Formula
 from derivant.expressions.functions import exp, log, log1p, where
 from derivant.numpy_api.elementwise import floating, held_constant
-from derivant.numpy_api.registry import Axes, implements, unsupported
+from derivant.numpy_api.registry import Axes, implements, np, unsupported
 from derivant.numpy_api.ufuncs import elementwise
 from derivant.tensor import Tensor, as_tensor, holds_tensor
 
@@ -100,7 +98,7 @@ elementwise(
 def polygamma(n: Any, x: Tensor) -> Tensor:
     if np.ndim(n):
         raise unsupported("polygamma with an array of orders")
-    return Tensor(sf.polygamma(int(n))(Formula(floating(x).node)).expression)
+    return Tensor(sf.polygamma(int(n))(Formula(x.astype(float).node)).expression)
 
 
 @implements("scipy.special.softplus")

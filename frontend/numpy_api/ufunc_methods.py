@@ -2,12 +2,10 @@
 
 from typing import Any
 
-import numpy as np
-
 from derivant.numpy_api import reductions
 from derivant.numpy_api.creation import zeros
 from derivant.numpy_api.lookup import add_at, writeable
-from derivant.numpy_api.registry import is_known, store, unsupported
+from derivant.numpy_api.registry import is_known, np, store, unsupported
 from derivant.numpy_api.shapes import along, one_axis
 from derivant.numpy_api.ufuncs import METHODS
 from derivant.tensor import Tensor, as_tensor, fitted
@@ -43,8 +41,11 @@ def _reduce(
     if ufunc in _REDUCTIONS:
         return _finished(_REDUCTIONS[ufunc](a, axis, **options).astype(a.dtype), out)
     keepdims, rows = options.pop("keepdims", False), reductions.merged(a, axis)
+    start = options.pop("initial", None if len(rows) else ufunc.identity)
+    if start is not None:
+        rows = np.concatenate([np.full_like(rows, start, shape=(1, *rows.shape[1:])), rows])
     if options or not len(rows):
-        raise unsupported(f"{ufunc.__name__}.reduce of nothing, or with `initial` or `where`")
+        raise unsupported(f"{ufunc.__name__}.reduce of nothing, or with `where`")
     is_free = ufunc in _ASSOCIATIVE
     result = reductions.in_pairs(ufunc, rows) if is_free else _accumulate(ufunc, rows)[-1]
     return _finished(reductions.with_axes(result, a, axis, keepdims), out)

@@ -4,8 +4,6 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
 
-import numpy as np
-
 from derivant.arrays import constants
 from derivant.arrays.constants import Untraceable, graph_dtype
 from derivant.arrays.surface import ArraySurface
@@ -17,6 +15,7 @@ from derivant.expressions.formula import Formula, ScalarFunction
 from derivant.expressions.index import Shape
 from derivant.numpy_api.registry import (
     is_known,
+    np,
     outside_array,
     real_function,
     run_in_numpy,
@@ -116,18 +115,24 @@ class Elementwise:
             if isinstance(found, tuple):
                 return tuple(Tensor(layout.broadcast_to(y.expression, shape)) for y in found)
             result = Tensor(layout.broadcast_to(found.expression, shape))
-        if len(result.shape) == 2:
-            result.sparse = _stays_sparse(ufunc, operands)
+        return _marked(result, ufunc, operands) if len(result.shape) == 2 else result
+
+
+def _marked(result: Tensor, ufunc: np.ufunc, operands: Sequence[Any]) -> Tensor:
+    """The result, as sparse if SciPy's would be."""
+    sparse = [x for x in operands if isinstance(x, Tensor) and x.sparse]
+    if not sparse:
         return result
-
-
-def _stays_sparse(ufunc: np.ufunc, operands: Sequence[Any]) -> bool:
-    sparse = [isinstance(x, Tensor) and x.sparse for x in operands]
-    if ufunc is np.multiply:
-        return any(sparse)
-    if ufunc is np.divide:
-        return sparse[0] and not sparse[1]
-    return ufunc in _KEEP_SPARSE and all(sparse)
+    if ufunc is np.multiply or (ufunc is np.divide and sparse[-1] is operands[0]):
+        return result.sparse_like(*sparse)
+    if ufunc in _KEEP_SPARSE and len(sparse) == len(operands):
+        return result.sparse_like(*sparse)
+    if any(x.is_spmatrix for x in sparse):
+        raise DerivantError(
+            f"{ufunc.__name__} of a SciPy sparse matrix follows the rules of np.matrix.",
+            "Use a sparse array (scipy.sparse.csr_array), or .toarray().",
+        )
+    return result
 
 
 def elementwise(module: str, **meanings: Meaning) -> None:
@@ -140,7 +145,7 @@ def operate(ufunc: np.ufunc, *operands: Any) -> Any:
     """A Python operator. Unlike a ufunc, it makes a Python number of Python numbers."""
     is_weak = True
     for operand in operands:
-        if type(operand) is Tensor:
+        if type(operand) is Tensor and not operand.is_spmatrix:
             is_weak = is_weak and operand.weak
         elif type(operand) not in (float, int, bool):
             return _operate_on_anything(ufunc, operands)
@@ -149,7 +154,7 @@ def operate(ufunc: np.ufunc, *operands: Any) -> Any:
         return implementation(*operands)
     if not is_weak:
         return implementation.apply(ufunc, operands)
-    if ufunc is np.power and is_known(operands[1]) and operands[1] < 0:
+    if ufunc is np.power and (not is_known(operands[1]) or operands[1] < 0):
         operands = (operands[0] * 1.0, operands[1])
     result = implementation.apply(ufunc, operands)
     for part in result if isinstance(result, tuple) else [result]:
@@ -157,15 +162,15 @@ def operate(ufunc: np.ufunc, *operands: Any) -> Any:
     return result
 
 
-def _operate_on_anything(ufunc: np.ufunc, operands: tuple) -> Any:
-    if any(map(constants.is_scipy_sparse, operands)):
-        import scipy.sparse
+def _is_spmatrix(x: Any) -> bool:
+    return x.is_spmatrix if isinstance(x, Tensor) else constants.is_spmatrix(x)
 
-        if ufunc is np.multiply and any(map(scipy.sparse.isspmatrix, operands)):
-            is_scaling = any(isinstance(x, Tensor) and not x.shape for x in operands)
-            ufunc = ufunc if is_scaling else np.matmul
-    elif any(getattr(x, "__array_ufunc__", True) is None for x in operands):
+
+def _operate_on_anything(ufunc: np.ufunc, operands: tuple) -> Any:
+    if any(getattr(x, "__array_ufunc__", True) is None for x in operands):
         return NotImplemented
+    if ufunc is np.multiply and any(map(_is_spmatrix, operands)) and all(map(np.ndim, operands)):
+        ufunc = np.matmul
     return call_ufunc(ufunc, "__call__", operands, {})
 
 

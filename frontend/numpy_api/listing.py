@@ -1,0 +1,55 @@
+"""The tables of docs/numpy.md. Print them with `python -m derivant.numpy_api.listing`."""
+
+from collections import defaultdict
+
+from derivant.arrays.table import IMPLEMENTATIONS
+from derivant.numpy_api.objects import Distribution
+from derivant.numpy_api.ufuncs import METHODS, Elementwise
+
+# For the functions at NumPy's top level, by the module that implements them.
+_TOPICS = {
+    "creation": "creation",
+    "shapes": "shapes and views",
+    "joining": "joining and splitting",
+    "objects": "joining and splitting",
+    "elementwise": "elementwise",
+    "reductions": "reductions",
+    "products": "products",
+    "lookup": "indices and order",
+    "selection": "indices and order",
+    "calculus": "calculus and statistics",
+}
+
+
+def tables() -> str:
+    groups: dict[str, list[str]] = defaultdict(list)
+    distributions: dict[str, list[str]] = defaultdict(list)
+    for name, implementation in sorted(IMPLEMENTATIONS.by_name.items()):
+        module, _, function = name.rpartition(".")
+        if isinstance(implementation, Distribution):
+            distributions[_code(implementation.methods)].append(function)
+        elif module != "numpy":
+            groups[f"`{module}`"].append(function)
+        elif isinstance(implementation, Elementwise):
+            groups["`numpy`: ufuncs"].append(function)
+        else:
+            topic = _TOPICS[implementation.__module__.rpartition(".")[2]]
+            groups[f"`numpy`: {topic}"].append(function)
+    groups["`numpy`: ufuncs' methods"] = sorted(METHODS)
+    lines = ["| where | functions |", "|---|---|"]
+    lines += [f"| {group} | {_code(groups[group])} |" for group in sorted(groups, key=_order)]
+    lines += ["", "| `scipy.stats` | methods |", "|---|---|"]
+    lines += [f"| {_code(names)} | {methods} |" for methods, names in distributions.items()]
+    return "\n".join(lines)
+
+
+def _code(names: list[str]) -> str:
+    return ", ".join(f"`{name}`" for name in names)
+
+
+def _order(group: str) -> tuple[bool, str]:
+    return ":" not in group, group
+
+
+if __name__ == "__main__":
+    print(tables())

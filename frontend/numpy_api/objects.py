@@ -1,0 +1,192 @@
+"""Stand-ins for objects that are not functions: np.r_, np.c_ and SciPy's distributions."""
+
+import functools
+import inspect
+import math
+from collections.abc import Callable, Hashable
+from types import SimpleNamespace
+from typing import Any
+
+from derivant.arrays.table import IMPLEMENTATIONS
+from derivant.numpy_api.registry import is_known, np, real_function, run_in_numpy, unsupported
+from derivant.numpy_api.ufuncs import common_dtype
+from derivant.tensor import Tensor, as_tensor, holds_tensor
+
+_HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
+
+
+class StandIn:
+    """Whatever it does not define itself is the real object's."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        IMPLEMENTATIONS.add(name, self)  # type: ignore[arg-type]
+
+    def __getattr__(self, attribute: str) -> Any:
+        return getattr(real_function(self._name), attribute)
+
+
+def stand_in_for(value: Any) -> StandIn | None:
+    if type(value).__module__.startswith(("numpy.lib.", "scipy.stats.")):
+        return IMPLEMENTATIONS.get(value) if isinstance(value, Hashable) else None  # type: ignore[return-value]
+    return None
+
+
+class _Joiner(StandIn):
+    def __getitem__(self, key: Any) -> Any:
+        if not holds_tensor(key):
+            return real_function(self._name)[key]
+        items = (
+            [np.r_[k] if isinstance(k, slice) else k for k in key] if type(key) is tuple else [key]
+        )
+        if isinstance(items[0], str):
+            raise unsupported("np.r_ or np.c_ with a string")
+        parts = [np.atleast_1d(as_tensor(item).astype(common_dtype(*items))) for item in items]
+        if self._name == "numpy.r_":
+            return np.concatenate(parts)
+        return np.concatenate([part[:, None] if part.ndim == 1 else part for part in parts], -1)
+
+
+_Joiner("numpy.r_")
+_Joiner("numpy.c_")
+
+
+class _Special:
+    """scipy.special, which whoever uses a distribution has imported."""
+
+    def __getattr__(self, name: str) -> Any:
+        return real_function(f"scipy.special.{name}")
+
+
+sp = _Special()
+
+
+class Distribution(StandIn):
+    """`log_density` and the `others` take the standardised value, then the shape parameters.
+
+    `allowed` says which shape parameters are valid; without it, positive ones are.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        log_density: Callable[..., Tensor],
+        support: Callable[..., Tensor] | None = None,
+        allowed: Callable[..., Tensor] | None = None,
+        is_discrete: bool = False,
+        **others: Callable[..., Tensor],
+    ) -> None:
+        super().__init__(f"scipy.stats.{name}")
+        self._log_density, self._support, self._allowed = log_density, support, allowed
+        self._is_discrete, self._others = is_discrete, others
+        density = "pmf" if is_discrete else "pdf"
+        self.methods = [density, f"log{density}", *others]
+
+    def __getattr__(self, attribute: str) -> Any:
+        is_traced = attribute in self.methods
+        return (
+            functools.partial(self._call, attribute)
+            if is_traced
+            else super().__getattr__(attribute)
+        )
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        """The distribution with its parameters frozen."""
+
+        def frozen(method: str) -> Callable[[Any], Any]:
+            return lambda x: self._call(method, x, *arguments, **options)
+
+        methods = {method: frozen(method) for method in self.methods}
+        if not is_known((arguments, options)):
+            return SimpleNamespace(**methods)
+        real = run_in_numpy(real_function(self._name), arguments, options)
+        vars(real).update(methods)
+        return real
+
+    def _call(self, method: str, x: Any, *arguments: Any, **options: Any) -> Any:
+        if is_known((x, arguments, options)):
+            return run_in_numpy(
+                getattr(real_function(self._name), method), (x, *arguments), options
+            )
+        names = [*list(inspect.signature(self._log_density).parameters)[1:], "loc", "scale"]
+        given = {"loc": 0.0, "scale": 1.0} | dict(zip(names, arguments)) | options
+        if given.keys() != set(names) or len(arguments) > len(names):
+            raise TypeError(f"{self._name}.{method} takes a value, then {', '.join(names)}")
+        x, *shapes, loc, scale = (as_tensor(v).astype(float) for v in [x, *map(given.get, names)])
+        z = (x - loc) / scale
+        if method in self._others:
+            result = self._others[method](z, *shapes)
+        else:
+            result = self._log_density(z, *shapes) - np.log(scale)
+            if self._support:
+                is_inside = self._support(z, *shapes) & (
+                    z == np.floor(z) if self._is_discrete else True
+                )
+                result = np.where(is_inside | np.isnan(z), result, -np.inf)
+            result = result if method.startswith("log") else np.exp(result)
+        checks = [self._allowed(*shapes)] if self._allowed else [shape > 0 for shape in shapes]
+        return np.where(functools.reduce(np.logical_and, checks, scale > 0), result, np.nan)
+
+
+def _not_negative(z: Tensor, *_: Tensor) -> Tensor:
+    return z >= 0
+
+
+def _unit_interval(z: Tensor, *_: Tensor) -> Tensor:
+    return (z >= 0) & (z <= 1)
+
+
+def _binomial(k: Tensor, n: Tensor, p: Tensor) -> Tensor:
+    ways = sp.gammaln(n + 1) - sp.gammaln(k + 1) - sp.gammaln(n - k + 1)
+    return ways + sp.xlogy(k, p) + sp.xlog1py(n - k, -p)
+
+
+def _student(z: Tensor, df: Tensor) -> Tensor:
+    return -sp.betaln(0.5, df / 2) - 0.5 * np.log(df) - (df + 1) / 2 * np.log1p(z * z / df)
+
+
+Distribution(
+    "norm",
+    lambda z: -0.5 * z * z - _HALF_LOG_TWO_PI,
+    cdf=lambda z: sp.ndtr(z),
+    sf=lambda z: sp.ndtr(-z),
+    logcdf=lambda z: sp.log_ndtr(z),
+    logsf=lambda z: sp.log_ndtr(-z),
+)
+Distribution(
+    "logistic",
+    lambda z: sp.log_expit(z) + sp.log_expit(-z),
+    cdf=lambda z: sp.expit(z),
+    sf=lambda z: sp.expit(-z),
+)
+Distribution(
+    "lognorm",
+    lambda z, s: -0.5 * (np.log(z) / s) ** 2 - np.log(s * z) - _HALF_LOG_TWO_PI,
+    lambda z, s: z > 0,
+)
+Distribution("t", _student)
+Distribution("cauchy", lambda z: -math.log(math.pi) - 2 * np.log(np.hypot(1, z)))
+Distribution("laplace", lambda z: -abs(z) - math.log(2))
+Distribution("uniform", lambda z: np.where(np.isnan(z), z, 0), _unit_interval)
+Distribution("expon", lambda z: -z, _not_negative)
+Distribution("gamma", lambda z, a: sp.xlogy(a - 1, z) - z - sp.gammaln(a), _not_negative)
+Distribution("weibull_min", lambda z, c: np.log(c) + sp.xlogy(c - 1, z) - z**c, _not_negative)
+Distribution(
+    "beta",
+    lambda z, a, b: sp.xlogy(a - 1, z) + sp.xlog1py(b - 1, -z) - sp.betaln(a, b),
+    _unit_interval,
+)
+Distribution(
+    "poisson",
+    lambda k, mu: sp.xlogy(k, mu) - sp.gammaln(k + 1) - mu,
+    _not_negative,
+    lambda mu: mu >= 0,
+    is_discrete=True,
+)
+Distribution(
+    "binom",
+    _binomial,
+    lambda k, n, p: (k >= 0) & (k <= n),
+    lambda n, p: (n >= 0) & (n == np.floor(n)) & _unit_interval(p),
+    is_discrete=True,
+)

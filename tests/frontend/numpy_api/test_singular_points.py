@@ -1,0 +1,152 @@
+"""Values and derivatives at the points where a plain formula fails."""
+
+import itertools
+
+import mpmath
+import numpy as np
+import pytest
+import scipy.special as sp
+
+import derivant as dv
+from derivant.expressions import special
+from derivant.expressions.formula import Formula
+from derivant.tensor import as_tensor
+
+
+def derivatives(f, x, order):
+    """The first few derivatives of an elementwise function."""
+    symbol = dv.variable("x", np.shape(x))
+    found = [dv.jit(f)(symbol)]
+    for _ in range(order):
+        found.append(np.sum(found[-1]).delta(symbol))
+    return dv.compile([symbol], found)(x)
+
+
+def test_known_answers(backend):
+    def f(zero, factors, singular, ties):
+        return [
+            dv.grad(np.prod)(factors),
+            dv.hessian(np.prod)(factors * [1, 0, 1]),
+            dv.jacobian(np.cumprod)(factors),
+            dv.grad(np.linalg.det)(singular),
+            dv.grad(np.sinc)(zero),
+            dv.hessian(np.sinc)(zero),
+            dv.grad(np.max)(ties),
+            dv.grad(lambda x: np.polyval([4, 3, 2, 1], x))(zero),
+            dv.grad(lambda x: sp.xlogy(x, 2.0))(zero),
+            dv.grad(sp.logsumexp)(1000 * ties),
+            dv.grad(lambda x: np.sum(np.sqrt(x[x > 0])))(2 * factors - 2),
+        ]
+
+    answers = [
+        [6, 0, 0],
+        [[0, 3, 0], [3, 0, 0], [0, 0, 0]],
+        [[1, 0, 0], [2, 0, 0], [6, 0, 0]],
+        [[4, -2], [-2, 1]],
+        0,
+        -(np.pi**2) / 3,
+        [0.5, 0.5, 0],
+        2,
+        np.log(2),
+        [0.5, 0.5, 0],
+        [0, 0.5 / np.sqrt(2), 0.25],
+    ]
+    arrays = map(np.array, [0.0, [0.0, 2, 3], [[1.0, 2], [2, 4]], [1.0, 1, 0]])
+    for got, expected in zip(dv.jit(f)(*arrays), answers, strict=True):
+        np.testing.assert_allclose(got, expected, 1e-14, 1e-300)
+
+
+@pytest.mark.parametrize("normalize", [False, True])
+def test_sigmoid_cross_entropy(backend, normalize):
+    x = np.array([0, 0, 2, -3, 800, -800, np.nan, np.inf])
+    z = np.array([1, 0, 0, 1, 0, 0, -100, -100])
+    count = 6 if normalize else 1
+    loss = np.where(z >= 0, np.maximum(x, 0) - x * z, 0)
+    loss = (loss + np.where(z >= 0, np.log1p(np.exp(-abs(x))), 0)) / count
+
+    def f(x, z):
+        return np.sum(dv.sigmoid_cross_entropy(x, z, normalize=normalize))
+
+    value, slope = dv.value_and_grad(f)(x, z)
+    np.testing.assert_allclose(dv.sigmoid_cross_entropy(x, z, normalize=normalize), loss)
+    np.testing.assert_allclose(value, loss.sum())
+    np.testing.assert_allclose(slope, np.where(z >= 0, sp.expit(x) - z, 0) / count)
+
+
+def test_cross_entropy_keeps_float32_and_survives_ignoring_everything(numpy_backend):
+    loss = dv.jit(lambda x, z: dv.sigmoid_cross_entropy(x, z, 7, True))(np.ones(2, "f"), [7, 7])
+    assert loss.dtype == np.float32 and not loss.any()
+
+
+@pytest.mark.parametrize(
+    ("f", "exact", "points"),
+    [
+        (np.sinc, mpmath.sincpi, [0, 1e-9, 1e-3, 0.318, 0.319, -2.5]),
+        (sp.exprel, lambda x: mpmath.hyp1f1(1, 2, x), [0, 1e-9, 0.49, 0.51, -30]),
+        (sp.log_ndtr, lambda x: mpmath.log(mpmath.ncdf(x)), [-9, -1.1, -0.9, 0, 8]),
+        (sp.logit, lambda p: mpmath.log(p / (1 - p)), [0.01, 0.5, 0.5 + 1e-9, 0.71]),
+        (sp.gammaln, mpmath.loggamma, [0.01, 1, 7.5, 1e4]),
+        (lambda x: sp.betaln(x, 1e9), lambda x: mpmath.log(mpmath.beta(x, 1e9)), [0.5, 20]),
+        (
+            lambda k: sp.boxcox(3.0, k),
+            lambda k: mpmath.log(3) * mpmath.hyp1f1(1, 2, k * mpmath.log(3)),
+            [0, 2],
+        ),
+    ],
+)
+def test_four_derivatives_against_mpmath(numpy_backend, f, exact, points):
+    with mpmath.workdps(40):
+        expected = [[float(d) for d in mpmath.diffs(exact, mpmath.mpf(x), 4)] for x in points]
+    got = derivatives(f, np.array(points, float), 4)
+    np.testing.assert_allclose(np.transpose(got), expected, 1e-8, 1e-13)
+
+
+@pytest.mark.parametrize(
+    ("function", "points"),
+    [
+        (special.erfcx, np.linspace(-20, 40, 601)),
+        (special.erfinv, np.r_[np.linspace(-1, 1, 401), 1e-300, 1 - 1e-16]),
+        (special.ndtri, np.r_[np.linspace(0, 1, 401), np.logspace(-300, -3, 100)]),
+        *[
+            (special.polygamma(n), np.r_[np.arange(-9.03, 30, 0.1), 1e-8, 1e9])
+            for n in (0, 1, 2, 8)
+        ],
+    ],
+    ids=lambda value: getattr(value, "name", ""),
+)
+def test_approximations_for_kernels(function, points):
+    expanded = dv.Tensor(function.expand(Formula(as_tensor(points).node)).expression)
+    np.testing.assert_allclose(
+        np.asarray(expanded), function.numpy(points), 1e-12, 1e-14 * (points.min() == -9.03)
+    )
+
+
+@pytest.mark.parametrize(("n", "rank"), [(3, 0), (3, 1), (3, 2), (4, 2), (4, 3), (5, 3), (5, 5)])
+def test_determinant_at_any_rank(numpy_backend, n, rank):
+    rng = np.random.default_rng(n)
+    A = (rng.integers(-3, 4, (n, rank)) @ rng.integers(-3, 4, (rank, n))).astype(float)
+    units = np.eye(n * n).reshape(-1, n, n)
+    # It is linear in each entry, so differences of any size are exact.
+    det = np.linalg.det
+    slopes = det(A + units) - det(A)
+    mixed = det(A + units + units[:, None]) - slopes - slopes[:, None] - det(A)
+    np.testing.assert_allclose(dv.grad(det)(A).ravel(), slopes, atol=1e-8)
+    np.testing.assert_allclose(dv.hessian(det)(A).reshape(mixed.shape), mixed, atol=1e-8)
+
+
+def test_a_small_determinant_is_as_accurate_as_lapack(numpy_backend):
+    corners = np.c_[np.ones(3), 1e7 + np.array([[0.1, 0.2], [1.3, 0.1], [0.4, 1.7]])]
+    stack = corners[list(itertools.permutations(range(3)))]
+    np.testing.assert_allclose(dv.jit(np.linalg.det)(stack), np.linalg.det(stack), 1e-8)
+
+
+def test_routines_run_under_vmap(backend):
+    def f(A, x):
+        z = np.zeros(4)
+        z[np.argsort(x) // 2] = x
+        solved = np.linalg.solve(A, np.cumsum(np.tile(x, 3))[-4:])
+        return np.interp(x, np.arange(4.0) - 1.5, solved) + z + np.linalg.slogdet(A)[1]
+
+    rng = np.random.default_rng(0)
+    A, x = rng.normal(size=(3, 4, 4)), rng.normal(size=(3, 4))
+    np.testing.assert_allclose(dv.vmap(f)(A, x), list(map(f, A, x)))
