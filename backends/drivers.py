@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import ctypes
+import glob
 import os
+import sys
 import threading
 import warnings
 from collections.abc import Iterator
@@ -15,6 +17,7 @@ from typing import Any, NamedTuple
 from derivant.expressions.errors import DerivantError
 
 _INTEL_LIBRARIES = ("libintelocl.so", "intelocl64.dll")
+_GPU_FILES = ("/dev/dri/render*", "/dev/nvidia*", "/dev/dxg", "/dev/mali*", "/dev/kgsl*")
 _STANDARD_SIGNALS = range(1, 32)
 
 _lock = threading.RLock()
@@ -64,6 +67,11 @@ def refuse_after_fork() -> None:
         )
 
 
+def may_have_gpu() -> bool:
+    """Without starting OpenCL, which is slow: on Linux, every GPU has a device file."""
+    return not is_forked() and (sys.platform != "linux" or any(map(glob.glob, _GPU_FILES)))
+
+
 def _register_intel_runtime() -> None:
     """The `intel` extra installs its driver where the OpenCL loader does not look."""
     for distribution in metadata.distributions(name="intel-opencl-rt"):
@@ -77,7 +85,6 @@ def _register_intel_runtime() -> None:
 @cache
 def devices() -> list[Device]:
     """Every OpenCL device, the preferred ones first."""
-    found = []
     with undisturbed():
         _register_intel_runtime()
         import pyopencl as cl
@@ -88,10 +95,22 @@ def devices() -> list[Device]:
             ]
         except cl.Error:  # How the loader says that there is no platform.
             handles = []
-        _started_in.extend([os.getpid()] * bool(handles))
-        for handle in handles:
-            name = f"{handle.platform.name.strip()}: {handle.name.strip()}"
-            kind = "cpu" if handle.type & ~cl.device_type.DEFAULT == cl.device_type.CPU else "gpu"
-            has_float64 = "cl_khr_fp64" in handle.extensions
-            found.append(Device(name, kind, handle.max_compute_units, has_float64, handle))
-    return sorted(found, key=lambda device: (device.kind != "cpu", "Intel" not in device.name[:5]))
+    return sorted(map(described, handles), key=_rank)
+
+
+@cache
+def described(handle: Any) -> Device:
+    """A device that is not only a CPU counts as a GPU, as Oclgrind does."""
+    import pyopencl as cl
+
+    _started_in.append(os.getpid())
+    name = f"{handle.platform.name.strip()}: {handle.name.strip()}"
+    kind = "cpu" if handle.type & ~cl.device_type.DEFAULT == cl.device_type.CPU else "gpu"
+    return Device(name, kind, handle.max_compute_units, "cl_khr_fp64" in handle.extensions, handle)
+
+
+def _rank(device: Device) -> tuple:
+    """CPUs first, Intel's driver before others; then GPUs, those with their own memory first."""
+    if device.kind == "cpu":
+        return 0, not device.name.startswith("Intel")
+    return 1, bool(device.handle.host_unified_memory), -device.cores

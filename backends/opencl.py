@@ -1,26 +1,35 @@
-"""The OpenCL back end."""
+"""The OpenCL back end. CPU devices work in the host's own arrays; others in copies of them."""
 
 from __future__ import annotations
 
+import atexit
+import math
 import threading
 import time
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
 import pyopencl as cl
 
 from derivant.backends import dialects, memory
-from derivant.backends.drivers import Device, refuse_after_fork, undisturbed
-from derivant.backends.module import Launch, Module, unrolled
+from derivant.backends.device_memory import Array, DeviceMemory
+from derivant.backends.drivers import Device, is_forked, refuse_after_fork, undisturbed
+from derivant.backends.module import Launch, LibraryCall, Module, Window, unrolled
 from derivant.backends.runtime import BYTE
 from derivant.expressions import timing
 from derivant.expressions.errors import DerivantError
 from derivant.optimize.schedule.kernel import Target
+from derivant.optimize.schedule.tiles import power_below
 
 # Optimising a longer source takes minutes.
 _MAX_OPTIMISED_LINES = 20_000
+_MAX_GROUP = 256
+# A long loop of launches gets no further ahead of the device than this.
+_MAX_PENDING = 4096
+
+Pending = list[tuple[Launch, cl.Event, float]]
 
 
 def _apart(inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -37,47 +46,149 @@ def _apart(inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
     return kept
 
 
+def _extent(window: Window) -> tuple[int, int]:
+    """The first byte that the window covers, and how many."""
+    if 0 in window.shape:
+        return window.offset, 0
+    reaches = [(n - 1) * stride for n, stride in zip(window.shape, window.strides)]
+    first = window.offset + sum(min(reach, 0) for reach in reaches)
+    return first, sum(map(abs, reaches)) + window.dtype.itemsize
+
+
+def _detached(call: LibraryCall) -> LibraryCall:
+    """The same call, with each window in a block of its own: the operands', then the result's."""
+    *operands, result = [
+        window._replace(block=k, offset=window.offset - _extent(window)[0])
+        for k, window in enumerate([*call.operands, call.result])
+    ]
+    return call._replace(operands=tuple(operands), result=result)
+
+
 class OpenCLExecutable:
     direct: Callable[..., Any] | None = None
 
     def __init__(self, runtime: OpenCL, module: Module, program: cl.Program) -> None:
         self.runtime, self.module = runtime, module
         self.source, self.workspace_bytes = module.source, module.workspace_bytes
-        launches = [x for x in unrolled(module.actions, once=True) if isinstance(x, Launch)]
+        actions = list(unrolled(module.actions, once=True))
+        launches = [x for x in actions if isinstance(x, Launch)]
         self._kernels = {launch.name: cl.Kernel(program, launch.name) for launch in launches}
+        self._detached = {id(x): _detached(x) for x in actions if isinstance(x, LibraryCall)}
         self._used = {block for launch in launches for block in launch.blocks}
+        arguments = [*module.inputs, *module.outputs]
+        self._sizes = [math.prod(shape) * dtype.itemsize for shape, dtype in arguments]
+        self._sizes += [module.constants.nbytes, module.workspace_bytes]
+        self._is_admitted = False
         # A kernel holds its arguments until it is enqueued, so one thread at a time may set them.
         self._lock = threading.Lock()
 
+    @cached_property
+    def _constants(self) -> cl.Buffer:
+        return self.runtime.memory.holding(self.module.constants)
+
+    def _launch(self, launch: Launch, buffers: Any, pending: Pending) -> None:
+        kernel, sizes = (
+            self._kernels[launch.name],
+            ((launch.tasks * launch.group,), (launch.group,)),
+        )
+        with self._lock:
+            for k, block in enumerate(launch.blocks):
+                kernel.set_arg(k, buffers[block])
+            event = cl.enqueue_nd_range_kernel(self.runtime.queue, kernel, *sizes)
+        pending.append((launch, event, time.perf_counter()))
+        if len(pending) > _MAX_PENDING:
+            _wait(pending)
+
     def run(self, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> None:
         refuse_after_fork()
+        if self.runtime.copies:
+            for output, result in zip(outputs, self.enqueue(inputs)):
+                self.runtime.memory.download(output, result.base_data)
+            return
+        if not self._is_admitted:
+            with self.runtime.memory.needing([max(self._sizes)]):
+                self._is_admitted = True
         workspace = memory.POOL.empty((self.workspace_bytes,), BYTE)
         blocks = [*_apart(inputs), *outputs, self.module.constants, workspace]
-        context, queue = self.runtime.context, self.runtime.queue
+        context, packed = self.runtime.context, self.module.packed
+        places = {
+            k: np.ndarray(blocks[k].shape, blocks[k].dtype, workspace, packed[k]) for k in packed
+        }
+        for k in [k for k in packed if k < len(inputs)]:
+            places[k][...] = blocks[k]
         buffers = {
             k: cl.Buffer(context, cl.mem_flags.USE_HOST_PTR, hostbuf=blocks[k])
             if blocks[k].size
             else None
             for k in self._used
         }
-        pending: list[tuple[Launch, cl.Event, float]] = []
+        pending: Pending = []
         try:
             for action in unrolled(self.module.actions):
                 if isinstance(action, Launch):
-                    kernel = self._kernels[action.name]
-                    with self._lock:
-                        for k, block in enumerate(action.blocks):
-                            kernel.set_arg(k, buffers[block])
-                        event = cl.enqueue_nd_range_kernel(queue, kernel, (action.tasks,), (1,))
-                    pending.append((action, event, time.perf_counter()))
+                    self._launch(action, buffers, pending)
                 else:
                     _wait(pending)
                     action(blocks)
         finally:
             _wait(pending)
+        for k in [k for k in packed if k >= len(inputs)]:
+            blocks[k][...] = places[k]
+
+    def enqueue(self, inputs: Sequence[np.ndarray | Array]) -> list[Array]:
+        """Start a call in device memory. It waits only for what the host's libraries need.
+
+        The results carry the event of its end, as the `Array`s among the inputs may carry theirs.
+        """
+        refuse_after_fork()
+        device, queue, packed = self.runtime.memory, self.runtime.queue, self.module.packed
+        given = [x for x in inputs if isinstance(x, Array)]
+        device.follow(given)
+        with device.needing(self._sizes):
+            results = [device.empty(shape, dtype) for shape, dtype in self.module.outputs]
+            buffers = [*map(self._buffer, inputs), *[y.base_data for y in results]]
+            buffers += [self._constants, device.allocate(self.workspace_bytes)]
+            moves = [(k, at, self._sizes[k]) for k, at in packed.items() if self._sizes[k]]
+            for k, at, size in [move for move in moves if move[0] < len(inputs)]:
+                cl.enqueue_copy(queue, buffers[-1], buffers[k], byte_count=size, dst_offset=at)
+            pending: Pending = []
+            for action in unrolled(self.module.actions):
+                if isinstance(action, Launch):
+                    self._launch(action, buffers, pending)
+                else:
+                    self._on_host(action, buffers)
+            for k, at, size in [move for move in moves if move[0] >= len(inputs)]:
+                cl.enqueue_copy(queue, buffers[k], buffers[-1], byte_count=size, src_offset=at)
+        end = cl.enqueue_marker(queue)
+        queue.flush()
+        # Whatever next writes to an argument, on whichever queue, must wait too.
+        for x in (*given, *results):
+            x.events[:] = [end]
+        if timing.collectors:
+            _wait(pending)
+        return results
+
+    def _buffer(self, x: np.ndarray | Array) -> cl.Buffer:
+        device = self.runtime.memory
+        if isinstance(x, np.ndarray):
+            return device.holding(x)
+        if not (x.offset and x.size):
+            return x.base_data
+        buffer = device.allocate(x.nbytes)
+        cl.enqueue_copy(device.queue, buffer, x.base_data, byte_count=x.nbytes, src_offset=x.offset)
+        return buffer
+
+    def _on_host(self, call: LibraryCall, buffers: Sequence[cl.Buffer]) -> None:
+        """Bring only the call's own windows to the host, and its result back."""
+        device, windows = self.runtime.memory, [*call.operands, call.result]
+        blocks = [memory.POOL.empty((_extent(window)[1],), BYTE) for window in windows]
+        for block, window in zip(blocks, call.operands):
+            device.download(block, buffers[window.block], _extent(window)[0])
+        self._detached[id(call)](blocks)
+        device.upload(buffers[call.result.block], blocks[-1], call.result.offset)
 
 
-def _wait(pending: list[tuple[Launch, cl.Event, float]]) -> None:
+def _wait(pending: Pending) -> None:
     if pending and not timing.collectors:
         pending[-1][1].wait()
     elif pending:
@@ -90,19 +201,29 @@ def _wait(pending: list[tuple[Launch, cl.Event, float]]) -> None:
     pending.clear()
 
 
+def _target(device: Device, as_gpu: bool) -> Target:
+    handle = device.handle
+    blocks = handle.max_parameter_size // (handle.address_bits // 8)
+    if not as_gpu:
+        lanes = min(max(handle.native_vector_width_float // 2, 1), 8)
+        registers = 4 * lanes * (lanes > 2)
+        return Target(device.cores, lanes, 2**18, device.has_float64, registers, max_blocks=blocks)
+    # Some drivers take a little local memory for themselves. A reduction of each dtype must fit.
+    local = min(handle.local_mem_size, 2**16) * 15 // 16
+    most = min(handle.max_work_group_size, handle.max_work_item_sizes[0], local // 48, _MAX_GROUP)
+    return Target(device.cores, 1, 2**7, device.has_float64, 0, power_below(most), local, blocks)
+
+
 class OpenCL:
     name = "opencl"
 
-    def __init__(self, device: Device) -> None:
+    def __init__(self, device: Device, as_gpu: bool, context: cl.Context | None) -> None:
         handle = self.handle = device.handle
-        self.device = device.name
-        lanes = min(max(handle.native_vector_width_float // 2, 1), 8)
-        self.target = Target(device.cores, lanes, 2**18, device.has_float64)
+        self.device, self.target = device.name, _target(device, as_gpu)
+        self.copies = as_gpu
         self.key = (self.target, device.name, handle.driver_version, handle.platform.version)
-        with undisturbed():
-            self.context = cl.Context([handle])
-            profiling = cl.command_queue_properties.PROFILING_ENABLE
-            self.queue = cl.CommandQueue(self.context, properties=profiling)
+        self.memory = device_memory(device, context)
+        self.queue, self.context = self.memory.queue, self.memory.queue.context
 
     def dialect(self) -> dialects.OpenCL:
         return dialects.OpenCL()
@@ -129,7 +250,21 @@ class OpenCL:
             return self._built(module, cl.Program(self.context, [self.handle], [binary]))
 
 
-@cache
-def opencl(device: Device) -> OpenCL:
+_memories: dict[tuple[Device, cl.Context | None], DeviceMemory] = {}
+
+
+def device_memory(device: Device, context: cl.Context | None = None) -> DeviceMemory:
+    """The queue and memory of a device in a user's context, or else in one of our own."""
     refuse_after_fork()
-    return OpenCL(device)
+    with undisturbed():
+        if (device, context) not in _memories:
+            profiling = cl.command_queue_properties.PROFILING_ENABLE
+            own = context or cl.Context([device.handle])
+            queue = cl.CommandQueue(own, device.handle, profiling)
+            _memories[device, context] = _memories[device, own] = DeviceMemory(queue)
+            # Exiting with a kernel in flight crashes.
+            atexit.register(lambda: is_forked() or queue.finish())
+        return _memories[device, context]
+
+
+opencl = cache(OpenCL)

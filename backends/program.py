@@ -75,11 +75,16 @@ class Program:
         empty = memory.results.get().empty
         outputs = [empty(shape, dtype) for shape, dtype in self.signature.arrays]
         self.executable.run(arrays, outputs)
-        return outputs if self._is_plain else self._results(outputs)
+        return outputs if self._is_plain else self.results(outputs)
 
-    def _results(self, outputs: list[np.ndarray]) -> list:
-        if self.signature.checks and outputs[-1].any():
-            raise IndexError(self.signature.checks[outputs[-1].argmax()])
+    def check(self, flags: np.ndarray) -> None:
+        if flags.any():
+            raise IndexError(self.signature.checks[flags.argmax()])
+
+    def results(self, outputs: list[np.ndarray]) -> list:
+        """The arrays that the executable wrote, checked, and joined into matrices."""
+        if self.signature.checks:
+            self.check(outputs[-1])
         rest = iter(outputs)
         return [next(rest) if like is None else _matrix(like, rest) for like in self._templates]
 
@@ -105,7 +110,7 @@ class Program:
                 provider = memory.results.get() if target is None else memory.POOL
                 outputs.append(provider.empty(shape, dtype))
         self.executable.run(arrays, outputs)
-        results = self._results(outputs)
+        results = self.results(outputs)
         for target, output in zip(targets, outputs):
             if target is not None and target is not output:
                 target[...] = output

@@ -41,6 +41,7 @@ if TYPE_CHECKING:
     from derivant.display.profiling import profile
     from derivant.display.rewriting import rewrites
     from derivant.display.sparsity import spy
+    from derivant.submission import to_device
     from derivant.symbolic import from_sympy, lambdify, to_sympy
 
 # Names whose modules are slow to import, and so are loaded on first use.
@@ -51,6 +52,7 @@ _LAZY = {
     "profile": "display.profiling",
     "rewrites": "display.rewriting",
     "spy": "display.sparsity",
+    "to_device": "submission",
     "to_sympy": "symbolic",
 }
 
@@ -96,6 +98,7 @@ __all__ = [
     "stop_gradient",
     "sum_blocks",
     "sum_derivatives",
+    "to_device",
     "to_sympy",
     "value_and_grad",
     "variable",

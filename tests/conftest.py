@@ -17,6 +17,8 @@ if native():
     TARGETS["native"] = {"DERIVANT_BACKEND": "native"}
 for driver, name in DRIVERS.items():
     TARGETS[driver] = {"DERIVANT_BACKEND": "opencl", "DERIVANT_DEVICE": name}
+for driver in list(DRIVERS)[:1]:
+    TARGETS["gpu"] = TARGETS[driver] | {"DERIVANT_SCHEDULE": "gpu"}
 
 
 def pytest_sessionstart(session):
@@ -49,6 +51,14 @@ def native_backend(monkeypatch):
     if "native" not in TARGETS:
         pytest.skip("no C compiler")
     return _use("native", monkeypatch)
+
+
+@pytest.fixture
+def gpu_backend(monkeypatch):
+    """The GPU schedule and copied memory, on the first OpenCL driver."""
+    if "gpu" not in TARGETS:
+        pytest.skip("no OpenCL device")
+    return _use("gpu", monkeypatch)
 
 
 @pytest.fixture

@@ -92,3 +92,14 @@ def lay_out(steps: Sequence[Step], arguments: Sequence[Buffer], inputs: int) -> 
     admit(workspace_bytes // 8, 8, "The workspace")
     addresses |= {buffer: Address(len(arguments) + 1, at) for buffer, at in offsets.items()}
     return Schedule(steps, arguments, inputs, addresses, constants, workspace_bytes)
+
+
+def pack(plan: Schedule, max_blocks: int | None) -> tuple[Schedule, dict[int, int]]:
+    """If there are too many blocks, move the smallest arguments to offsets in the workspace."""
+    excess = len(plan.arguments) + 2 - max_blocks if max_blocks else 0
+    addresses, end, packed = dict(plan.addresses), plan.workspace_bytes, {}
+    for buffer in sorted(plan.arguments, key=_padded_bytes)[: max(excess, 0)]:
+        offset, end = _append(end, _padded_bytes(buffer))
+        packed[addresses[buffer].block] = offset
+        addresses[buffer] = Address(len(plan.arguments) + 1, offset)
+    return plan._replace(addresses=addresses, workspace_bytes=end), packed

@@ -1,0 +1,237 @@
+"""Calls that need not wait: `submit` and its handles, and arrays that stay on a device.
+
+One thread starts all submitted calls, in order. On an OpenCL device it only enqueues them, and
+their results carry the events that later calls wait for.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from derivant import nans, trees
+from derivant.arrays.constants import graph_dtype
+from derivant.backends import choice, drivers, memory
+from derivant.compiled import Compiled
+from derivant.expressions.errors import DerivantError
+from derivant.expressions.index import Shape
+from derivant.shortcuts import clean
+from derivant.specialisation import Specialisation
+
+if TYPE_CHECKING:
+    from derivant.backends.device_memory import DeviceMemory
+
+
+class DeviceCSR(NamedTuple):
+    """A sparse result on a device, as three `pyopencl.array.Array`s."""
+
+    data: Any
+    indices: Any
+    indptr: Any
+    shape: Shape
+
+    def get(self) -> Any:
+        from scipy.sparse import csr_array
+
+        return csr_array(tuple(map(_on_host, self[:3])), self.shape)
+
+
+@dataclass
+class _Later:
+    """An argument whose value is on a device, or not yet computed. Pinning it waits for it."""
+
+    shape: Shape
+    dtype: np.dtype
+    home: DeviceMemory | None
+    value: Callable[[], Any]
+
+    def copy(self) -> np.ndarray:
+        return _on_host(self.value()).copy()
+
+    def item(self) -> Any:
+        return self.copy().item()
+
+    def tobytes(self) -> bytes:
+        return self.copy().tobytes()
+
+
+def _is_device_array(leaf: Any) -> bool:
+    return trees.is_remote(leaf) and not isinstance(leaf, Handle)
+
+
+def _home(array: Any) -> DeviceMemory:
+    from derivant.backends.opencl import device_memory
+
+    device = array.queue.device if array.queue else array.context.devices[0]
+    return device_memory(drivers.described(device), array.context)
+
+
+def _on_host(array: Any) -> np.ndarray:
+    return array if isinstance(array, np.ndarray) else _home(array).fetch(array)
+
+
+def _on_device(array: Any) -> Any:
+    from derivant.backends.opencl import device_memory
+
+    if trees.is_remote(array):
+        return array
+    device = max(choice.matching_devices(), key=lambda device: device.kind == "gpu")
+    return device_memory(device).copy_of(array)
+
+
+def to_device(value: Any) -> Any:
+    """The array, or each in a nest of them, as a `pyopencl.array.Array`; on a GPU if there is one.
+
+    A compiled function runs where such arguments are, and leaves its results there.
+    """
+    return trees.map_leaves(lambda x: x if trees.is_remote(x) else _on_device(clean(x)), value)
+
+
+class Handle:
+    """A call that has been submitted. It can stand for its result in another call."""
+
+    def __init__(self, found: Specialisation, future: Future[list]) -> None:
+        self._found, self._future = found, future
+
+    def done(self) -> bool:
+        """Whether the call has ended, well or badly."""
+        if not self._future.done() or self._future.exception():
+            return self._future.done()
+        arrays = [x for x in self._future.result() if not isinstance(x, np.ndarray)]
+        return all(event.command_execution_status <= 0 for x in arrays for event in x.events)
+
+    def result(self) -> Any:
+        """Wait, and return what a plain call would. It raises what this or an earlier call did."""
+        arrays = []
+        for x in self._future.result():
+            arrays.append(memory.results.get().empty(x.shape, x.dtype))
+            if isinstance(x, np.ndarray):
+                arrays[-1][...] = x
+            else:
+                _home(x).fetch(x, arrays[-1])
+        leaves = [y if y.shape else y[()] for y in self._found.program.results(arrays)]
+        return trees.unflatten(self._found.result_form, leaves)
+
+    def on_device(self) -> Any:
+        """The result as `pyopencl.array.Array`s, which may still be being computed."""
+        arrays = map(_on_device, self._future.result())
+        leaves = [
+            DeviceCSR(next(arrays), next(arrays), next(arrays), shape) if shape else next(arrays)
+            for shape in self._found.program.signature.matrices
+        ]
+        return trees.unflatten(self._found.result_form, leaves)
+
+    def _array(self, position: int) -> Any:
+        return self._future.result()[position]
+
+    def _as_argument(self) -> tuple[list, trees.Structure]:
+        signature, home = self._found.program.signature, _memory_of(self._found)
+        if any(signature.matrices):  # A sparse argument is a constant, so it must be known now.
+            return trees.flatten(self.result())
+        arrays = enumerate(signature.arrays[: len(signature.matrices)])
+        leaves = [_Later(*kind, home, partial(self._array, k)) for k, kind in arrays]
+        return leaves, self._found.result_form
+
+
+def _opened(form: trees.Structure, given: Iterator, leaves: list) -> trees.Structure:
+    """The structure with that of its result in place of each handle; its leaves join `leaves`."""
+    if isinstance(form, trees.Branch):
+        return form._replace(children=tuple([_opened(x, given, leaves) for x in form.children]))
+    if form is None:
+        leaf = next(given)
+        own, form = leaf._as_argument() if isinstance(leaf, Handle) else ([leaf], None)
+        leaves += own
+    return form
+
+
+def _memory_of(found: Specialisation) -> DeviceMemory | None:
+    runtime = getattr(found.program.executable, "runtime", None)
+    return runtime and runtime.memory
+
+
+def _argument(leaf: Any) -> Any:
+    if isinstance(leaf, _Later):
+        return leaf
+    if not trees.is_remote(leaf):
+        return clean(leaf)
+    if leaf.flags.c_contiguous and graph_dtype(leaf.dtype) == leaf.dtype:
+        return _Later(leaf.shape, leaf.dtype, _home(leaf), lambda: leaf)
+    array = clean(_on_host(leaf))
+    return _Later(array.shape, array.dtype, _home(leaf), lambda: array)
+
+
+def specialise(
+    function: Compiled, leaves: list, form: trees.Structure
+) -> tuple[Specialisation, list]:
+    """The function compiled for where its arguments are, and those that it takes at run time."""
+    given, leaves = iter(leaves), []
+    form = _opened(form, given, leaves)
+    arrays = [*map(_argument, leaves)]
+    home = next((x.home for x in arrays if isinstance(x, _Later) and x.home), None)
+    if home:
+        twins = vars(function).setdefault("_on_devices", {})
+        function = twins.get(home) or twins.setdefault(home, type(function)(*function._recipe))
+    token = choice.resident.set(home and (drivers.described(home.device), home.queue.context))
+    try:
+        found = function._specialise(form, leaves, arrays)
+    finally:
+        choice.resident.reset(token)
+    return found, [arrays[k] for k in found.free]
+
+
+def _start(found: Specialisation, arguments: Sequence) -> list:
+    """The arrays that the program writes. Only host libraries and index checks make it wait."""
+    program, home = found.program, _memory_of(found)
+    arrays = [x.value() if isinstance(x, _Later) else x for x in arguments]
+    stay = [isinstance(x, _Later) and home is not None and x.home is home for x in arguments]
+    arrays = [x if stays else _on_host(x) for x, stays in zip(arrays, stay)]
+    if nans.watchers:
+        nans.inspect(program, [*map(_on_host, arrays)])
+    if home:
+        outputs = program.executable.enqueue(arrays)  # type: ignore[attr-defined]
+    else:
+        outputs = [memory.POOL.empty(shape, dtype) for shape, dtype in program.signature.arrays]
+        program.executable.run(arrays, outputs)
+    if program.signature.checks:
+        program.check(_on_host(outputs[-1]))
+    return outputs
+
+
+@cache
+def _starter(process: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(1, "derivant")
+
+
+def submit(function: Compiled, leaves: list, form: trees.Structure) -> Handle:
+    found, arguments = specialise(function, leaves, form)
+    if any(map(_is_device_array, leaves)):
+        return _started(found, arguments)
+    # The caller may go on to change its arrays.
+    arguments = [x if isinstance(x, _Later) else x.copy() for x in arguments]
+    return Handle(found, _starter(os.getpid()).submit(_start, found, arguments))
+
+
+def _started(found: Specialisation, arguments: Sequence) -> Handle:
+    """In this thread, so that what the caller enqueues next on its arrays comes after the call."""
+    future: Future[list] = Future()
+    try:
+        future.set_result(_start(found, arguments))
+    except Exception as error:
+        future.set_exception(error)
+    return Handle(found, future)
+
+
+def call(function: Compiled, leaves: list, form: trees.Structure, out: Any) -> Any:
+    """A plain call with handles or device arrays. The latter keep the results on the device."""
+    if out is not None:
+        raise DerivantError(
+            "out= is for calls on NumPy arrays.", "Use the result that is returned."
+        )
+    handle = _started(*specialise(function, leaves, form))
+    return handle.on_device() if any(map(_is_device_array, leaves)) else handle.result()

@@ -1,0 +1,206 @@
+"""Plans for a GPU, where a point is a work-item: many points, short sums, and no shared writes."""
+
+import math
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from derivant.computations import build, layout, merging, terms
+from derivant.computations.nodes import Call, Node, Reduction, origin
+from derivant.computations.routines import CUMSUM, CUMSUM_FROM_END
+from derivant.computations.terms import Terms
+from derivant.expressions import functions as fn
+from derivant.expressions.index import Index, Shape, axes_of, axes_read, clamp, identity, ravel
+from derivant.expressions.tables import tabulate
+from derivant.optimize.contraction import GRAM
+from derivant.optimize.schedule import costs
+from derivant.optimize.schedule.assembly import Assembly, pieces_of, short_axes
+from derivant.optimize.schedule.elements import Read, enclosing
+from derivant.optimize.schedule.fusion import Fusion, Uses
+from derivant.optimize.schedule.groups import Group
+from derivant.optimize.schedule.kernel import Buffer, Place, Target
+from derivant.optimize.schedule.planning import Planner
+from derivant.optimize.schedule.tiles import MIN_SHARED_FOLD
+
+# A device is busy with this many work-groups for each of its compute units.
+_GROUPS_PER_CORE = 16
+# A sum is not cut into shorter chunks than this, nor is a segment left longer.
+_MIN_CHUNK = 256
+_MAX_SEGMENT = 32
+_SCAN_BLOCK = 16
+# A tile evaluates a staged value once for about this many uses. Costlier values are stored.
+_TILE_REUSE = 64
+_MAX_STAGED_COST = 8
+
+
+def _busy(target: Target) -> int:
+    return target.cores * _GROUPS_PER_CORE * target.group
+
+
+def _stored(*nodes: Node) -> Node:
+    """The nodes' entries, one after the other, in a buffer."""
+    pieces, size = [], 0
+    for node in nodes:
+        pieces += pieces_of(node, ravel(identity(node.shape), node.shape) + size)
+        size += node.size
+    return Assembly(tuple(pieces), (), False, (), (size,))
+
+
+def _kept(node: Node) -> Node:
+    return build.gather(_stored(node), (ravel(identity(node.shape), node.shape),), node.shape)
+
+
+def _along(node: Node, axis: int, extents: Shape, position: Callable[..., Index]) -> Node:
+    """The node with one axis replaced by some others, whose indices give the `position` on it."""
+    shape, end = (*node.shape[:axis], *extents, *node.shape[axis + 1 :]), axis + len(extents)
+    point = identity(shape)
+    return build.gather(node, (*point[:axis], position(*point[axis:end]), *point[end:]), shape)
+
+
+def _only_where(left: Index, right: Index, values: Node) -> Node:
+    """The values where left < right, and zero elsewhere."""
+    gap = build.coordinate(left - right, values.shape)
+    holds = build.apply(fn.less, gap, gap.literal(0, gap.dtype))
+    return build.apply(fn.where, holds, values, values.literal(0, values.dtype))
+
+
+def _running_sum(x: Node, axis: int, is_exclusive: bool = False) -> Node:
+    """Each block's own running sum, staged in local memory, plus the total of those before it."""
+    length = x.shape[axis]
+    block = min(length, _SCAN_BLOCK)
+    count = -(-length // block)
+    blocks = _along(x, axis, (count, block), lambda b, k: clamp(b * block + k, length))
+    pairs = _along(blocks, axis + 1, (block, block), lambda _, k: k)
+    i, k = identity(pairs.shape)[axis + 1 : axis + 3]
+    sums = build.total(_only_where(k, i + (not is_exclusive), pairs), [axis + 2])
+    if count > 1:
+        before = _running_sum(_kept(build.total(blocks, [axis + 1])), axis, is_exclusive=True)
+        sums = build.add_all([sums, _along(before, axis, (count, block), lambda b, _: b)])
+    point = identity(x.shape)
+    place = (*point[:axis], point[axis] // block, point[axis] % block, *point[axis + 1 :])
+    return build.gather(_stored(sums), (ravel(place, sums.shape),), x.shape)
+
+
+def _segment_sums(values: Node, places: np.ndarray, keys: np.ndarray, size: int) -> Node:
+    """result[keys[k]] += values[places[k]], for sorted keys.
+
+    A work-item sums one chunk of a segment. Chunks are short and their table is stored by columns,
+    so neighbours take equally long and read it together. The further chunks of long segments are
+    the values of another level.
+    """
+    counts = np.bincount(keys, minlength=size)
+    width = int(min(counts.max(), 2 * -(-len(keys) // size), _MAX_SEGMENT))
+    further = np.maximum(-(-counts // width) - 1, 0)
+    number, row = np.divmod(np.arange(len(keys)) - (np.cumsum(counts) - counts)[keys], width)
+    chunk = np.where(number, size + (np.cumsum(further) - further)[keys] + number - 1, keys)
+    table = np.zeros((width, size + int(further.sum())), np.int64)
+    table[row, chunk] = places
+    axes = axes_of(table.shape)
+    entries = build.gather(values, (tabulate(table, axes),), table.shape)
+    lengths = tabulate(np.bincount(chunk, minlength=table.shape[1]), axes[1:])
+    sums = build.total(_only_where(axes[0].index, lengths, entries), [0])
+    if not further.any():
+        return sums
+    sums, long, (axis,) = _stored(sums), further[further > 0], axes_of((size,))
+    owners = np.repeat(np.arange(len(long)), long)
+    rest = _stored(_segment_sums(sums, size + np.arange(len(owners)), owners, len(long)))
+    slot = tabulate(np.where(further, np.cumsum(further > 0) - 1, len(long)), [axis])
+    theirs = build.gather(rest, (clamp(slot, len(long)),), (size,))
+    theirs = _only_where(slot, Index(len(long), ()), theirs)
+    return build.add_all([layout.block(sums, [0], (size,)), theirs])
+
+
+class GpuPlanner(Planner):
+    def __missing__(self, node: Node) -> Node:
+        if not isinstance(node, Call) or node.routine not in (CUMSUM, CUMSUM_FROM_END, GRAM):
+            return super().__missing__(node)
+        x, axis, origin.line = node.operands[0], node.ndim - 2, node.line
+
+        def backward(y: Node) -> Node:
+            return _along(y, axis, (y.shape[axis],), lambda i: i * -1 + (y.shape[axis] - 1))
+
+        if node.routine is CUMSUM:
+            planned = _running_sum(x, axis)
+        elif node.routine is CUMSUM_FROM_END:
+            planned = backward(_running_sum(backward(x), axis))
+        else:
+            batch = list(range(axis))
+            factors = [(node.operands[1], [*batch, "k"]), (x, [*batch, "k", "i"])]
+            planned = layout.einsum([*factors, (x, [*batch, "k", "j"])], [*batch, "i", "j"])
+        self[node] = self[planned]
+        return self[node]
+
+    def _by_blas(self, node: Reduction) -> None:
+        return None
+
+    def _by_accumulation(self, node: Reduction) -> Node | None:
+        """Work-items keep a few totals in registers. More totals are summed in chunks."""
+        if len(short_axes(node.shape)) == node.ndim:
+            return super()._by_accumulation(node)
+        source, depth = node.source, node.source.size // node.size
+        axis = max(node.axes, key=source.shape.__getitem__)
+        chunks = min(_busy(self.target) // node.size, depth // _MIN_CHUNK, source.shape[axis])
+        if chunks < 2:
+            return None
+        step = source.shape[axis] // chunks
+        chunks, tail = divmod(source.shape[axis], step)
+        cut = _along(source, axis, (chunks, step), lambda chunk, k: chunk * step + k)
+        cut = layout.transpose(cut, [axis, *[k for k in range(cut.ndim) if k != axis]])
+        partial = build.reduce(node.combine, cut, [k + 1 for k in node.axes])
+        if isinstance(partial, Reduction):
+            self[partial] = partial
+        total = build.reduce(node.combine, _kept(partial), [0])
+        if not tail:
+            return total
+        rest = _along(source, axis, (tail,), lambda k: k + chunks * step)
+        return build.apply(node.combine, total, build.reduce(node.combine, rest, node.axes))
+
+    def collided(self, parts: Terms, size: int) -> Node:
+        """Collisions that are known now are sorted; others go to a row for each work-item."""
+        static = [term for term in parts if term.is_static]
+        if not static or terms.entries(static) > max(64 * size, 2**20):
+            return super().collided(parts, size)
+        keys = np.concatenate([merging.positions(term, (size,)) for term in static])
+        order = np.argsort(keys, kind="stable")
+        sums = _segment_sums(_stored(*[term.value for term in static]), order, keys[order], size)
+        rest = [term for term in parts if not term.is_static]
+        return build.add_all([sums, super().collided(rest, size)]) if rest else sums
+
+
+class GpuFusion(Fusion):
+    def __init__(
+        self,
+        target: Target,
+        traffic_bytes: int,
+        allocate: Callable[[int, np.dtype], Buffer],
+        given: Mapping[Node, Place],
+    ) -> None:
+        super().__init__(target, traffic_bytes, allocate, given)
+        self.planner = GpuPlanner(target)
+
+    def _read(self, group: Group, read: Read) -> None:
+        """There are no loops over the domain to move a value out of."""
+        own = axes_of(group.domain or ())
+        folds = [axis for axis in enclosing(read.point, read.scope) if axis not in own]
+        self.uses[self.planner[read.node]][group, read.point] = (*own, *folds)
+
+    def _is_worth_storing(self, node: Node, uses: Uses) -> bool:
+        """A sum inside another's fold gets a kernel of its own, if that one has too few points."""
+        if isinstance(node, Reduction) and node.size * MIN_SHARED_FOLD <= node.source.size:
+            domains = [(group.domain or (), scope) for (group, _), scope in uses.items()]
+            few = _busy(self.target) // MIN_SHARED_FOLD
+            is_starved = any(len(s) > len(d) and math.prod(d) < few for d, s in domains)
+            if is_starved and not costs.is_too_large(node, self.traffic_bytes):
+                return True
+        return super()._is_worth_storing(node, uses)
+
+    def _evaluations(self, node: Node, uses: Uses) -> int:
+        """Tiles share a value that is inside a fold and the same along an axis of the domain."""
+        total, is_cheap = 0, self.planner.estimates[node].cost <= _MAX_STAGED_COST
+        for (group, point), scope in uses.items():
+            own = axes_of(group.domain or ())
+            alike = math.prod(axis.extent for axis in set(own[-2:]) - axes_read(point))
+            is_staged = len(scope) > len(own) and is_cheap
+            points = math.prod(axis.extent for axis in scope)
+            total += points // min(alike, _TILE_REUSE) if is_staged else points
+        return total
