@@ -16,7 +16,10 @@ class SourceLine(NamedTuple):
 
     def __str__(self) -> str:
         text = linecache.getline(self.file, self.number).strip()
-        return f"{os.path.basename(self.file)}, line {self.number}:  {text}".rstrip(": ")
+        folder, name = os.path.split(self.file)
+        # Jupyter keeps each cell in a file whose name is a hash.
+        name = "notebook cell" if os.path.basename(folder).startswith("ipykernel_") else name
+        return f"{name}, line {self.number}" + (f":  {text}" if text else "")
 
 
 def user_line() -> SourceLine | None:
