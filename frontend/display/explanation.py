@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from derivant.backends import Program
-from derivant.backends.runtime import KernelInfo
-from derivant.display.views import COLOURS, Markup, View, code, counted, element, note
+from derivant.backends.module import KernelInfo
+from derivant.display.views import Markup, View, code, colour, counted, element, note
 
 # Longer source starts folded, and much longer source is not worth highlighting.
 _OPEN_LINES, _HIGHLIGHTED_LINES = 40, 2000
@@ -21,7 +21,7 @@ def _highlighted(source: str) -> Markup:
     return code(Markup(spans), "color:#222")
 
 
-def _card(kernel: KernelInfo, colour: str) -> Markup:
+def _card(kernel: KernelInfo, position: int) -> Markup:
     length = len(kernel.source.splitlines())
     source = element(
         "details",
@@ -29,9 +29,9 @@ def _card(kernel: KernelInfo, colour: str) -> Markup:
         element(
             "div",
             _highlighted(kernel.source),
-            style="background:#f7f7f7;color:#222;padding:8px;max-height:30em;overflow:auto",
+            style="background:#f7f7f7;color:#222;padding:8px;max-height:22em;overflow:auto",
         ),
-        **{"open": ""} if length <= _OPEN_LINES else {},
+        **{"open": ""} if length <= _OPEN_LINES or not position else {},
     )
     return element(
         "div",
@@ -41,7 +41,7 @@ def _card(kernel: KernelInfo, colour: str) -> Markup:
         note("arguments: ", ", ".join(kernel.arguments)),
         code("\n".join(map(str, kernel.lines))),
         *[source] if length else [],
-        style=f"border-left:3px solid {colour};padding:2px 10px;margin:10px 0",
+        style=f"border-left:3px solid {colour(position)};padding:2px 10px;margin:10px 0",
     )
 
 
@@ -61,7 +61,7 @@ class Explanation(str, View):
         workspace = counted(program.workspace_bytes, "byte")
         yield note(f"{counted(len(program.kernels), 'kernel')}, {workspace} of workspace")
         for k, kernel in enumerate(program.kernels):
-            yield _card(kernel, COLOURS[k % len(COLOURS)])
+            yield _card(kernel, k)
 
 
 class ExplainedProgram(Program):

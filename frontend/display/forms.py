@@ -59,8 +59,8 @@ class Form(Interned):
 class Word(Form):
     """A leaf. Its spellings are not templates, so it may hold any text."""
 
-    def __init__(self, text: str, latex: str) -> None:
-        super().__init__(Notation(text, latex), (), None)
+    def __init__(self, text: str, latex: str, rank: int | None = None) -> None:
+        super().__init__(Notation(text, latex), (), rank)
 
 
 class Number(Form):
@@ -139,9 +139,8 @@ TUPLE = Notation("(#0)", "(#0)")
 OWN_NAME = form(Notation("#n", "#n"))
 EQUALS = Notation("#0 = #1", "#0 &= #1")
 ADDS = Notation("#0 += #1", r"#0 &\mathrel{{+}{=}} #1")
-FOR = Notation("#0  #1", r"#0 \qquad #1")
-RANGE = Notation("for #0 in range(#1)", "#0 < #1")
-NESTED = Notation("#0 #1", r"#0,\, #1")
+FOR = Notation("#0  for #1", r"#0 \qquad \text{for } #1")
+RANGE = Notation("#0 < #1", "#0 < #1")
 
 # Scalar functions and routines that are not written as a call of their name.
 BY_NAME = {
@@ -175,6 +174,7 @@ BY_NAME = {
     "mask": Notation(
         "where(#0, #1, 0)", r"\left[#0\right] #1:factor", Binding.ATOM, Binding.PRODUCT
     ),
+    "inv": Notation("inv(#0)", "{#0:atom}^{-1}", Binding.ATOM, Binding.POWER),
     "wrap_index": Notation("#0:atom", "#0:atom"),
     "solve": Notation("solve(#0, #1)", "{#0:atom}^{-1} #1:matrix", Binding.ATOM, Binding.MATMUL),
 }
@@ -183,7 +183,7 @@ _GREEK = frozenset(
     "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau "  # noqa: SIM905
     "phi chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi Omega".split()
 )
-_ESCAPES = {"\\": r"{\backslash}", "^": r"{\wedge}", "~": r"{\sim}", " ": r"\ "}
+_ESCAPES = {"\\": r"{\backslash}", "^": r"\hat{\ }", "~": r"{\sim}", " ": r"\ "}
 _ESCAPES |= {c: f"\\{c}" for c in "{}_$#%&"} | {c: rf"\text{{{c}}}" for c in "\"'`-"}
 
 
@@ -194,17 +194,20 @@ def verbatim(text: str) -> str:
     return rf"\mathtt{{{''.join(letters)}}}"
 
 
-def name(text: str, primes: int = 0) -> Word:
+def name(text: str) -> Word:
     """A variable's name: `theta_1` is typeset as a symbol, and what is no identifier verbatim."""
-    if primes:
-        plain = name(text).notation
-        return Word(plain.text + "'" * primes, "{" + plain.latex + "}" + "'" * primes)
     match = re.fullmatch(r"([A-Za-z]+)(?:_([A-Za-z0-9]+)|(\d+))?", text)
     if not match:
         return Word(text, verbatim(text))
     stem, subscript = match[1], match[2] or match[3]
     stem = f"{{\\{stem}}}" if stem in _GREEK else stem if len(stem) == 1 else rf"\mathit{{{stem}}}"
     return Word(text, f"{stem}_{{{subscript}}}" if subscript else stem)
+
+
+def variable(text: str, rank: int, primes: int) -> Word:
+    """Primes tell apart variables of one name."""
+    latex = name(text).notation.latex
+    return Word(text + "'" * primes, f"{{{latex}}}" + "'" * primes if primes else latex, rank)
 
 
 def number(value: float) -> Form:
@@ -284,28 +287,35 @@ def summed(terms: Sequence[Form], rank: int | None) -> Form:
 
 def multiplied(scalars: Sequence[Form], tensors: Sequence[Form], rank: int | None) -> Form:
     """An elementwise product: one signed number, then scalars and tensors, over any divisors."""
-    coefficient, divisors = 1.0, []
-    powers: tuple[Counter[Form], Counter[Form]] = Counter(), Counter()
-    for factors, counts in zip((scalars, tensors), powers):
-        for factor in factors:
-            if factor.notation is NEGATIVE:
-                factor, coefficient = negated(factor), -coefficient
-            if factor.notation is SCALE and isinstance(factor.parts[0], Number):
-                factor, coefficient = factor.parts[1], coefficient * factor.parts[0].value
-            if isinstance(factor, Number):
-                coefficient *= factor.value
-            elif factor.notation is DIVIDE and isinstance(factor.parts[0], Number):
-                coefficient *= factor.parts[0].value
-                divisors.append(factor.parts[1])
+    coefficient = 1.0
+    above: dict[bool, Counter[Form]] = {False: Counter(), True: Counter()}
+    below: Counter[Form] = Counter()
+    for factor, is_tensor in [*[(x, False) for x in scalars], *[(x, True) for x in tensors]]:
+        if factor.notation is NEGATIVE:
+            factor, coefficient = negated(factor), -coefficient
+        while factor.notation is DIVIDE:
+            factor, divisor = factor.parts
+            base, exponent = divisor.parts if divisor.notation is POWER else (divisor, None)
+            if isinstance(exponent, Number) and exponent.value % 1 == 0:
+                below[base] += int(exponent.value)
             else:
-                counts[factor] += 1
-    groups = []
-    for counts, notation, own in zip(powers, (SCALE, HADAMARD), (rank and 0, rank)):
-        parts = [x if n == 1 else raised(x, number(n), own) for x, n in counts.items()]
-        groups += [reduce(partial(form, notation, rank=own), parts)] if parts else []
+                below[divisor] += 1
+        if factor.notation is SCALE and isinstance(factor.parts[0], Number):
+            coefficient *= factor.parts[0].value
+            factor = factor.parts[1]
+        if isinstance(factor, Number):
+            coefficient *= factor.value
+        else:
+            above[is_tensor and factor.rank != 0][factor] += 1
+
+    def joined(notation: Notation, counts: Counter[Form], rank: int | None) -> list[Form]:
+        parts = [x if n == 1 else raised(x, number(n), x.rank) for x, n in counts.items()]
+        return [reduce(partial(form, notation, rank=rank), parts)] if parts else []
+
+    groups = joined(SCALE, above[False], rank and 0) + joined(HADAMARD, above[True], rank)
     groups = groups if groups and abs(coefficient) == 1 else [number(abs(coefficient)), *groups]
     result = reduce(lambda rest, left: form(SCALE, left, rest, rank=rank), groups[::-1])
-    result = reduce(partial(form, DIVIDE, rank=rank), divisors, result)
+    result = reduce(partial(form, DIVIDE, rank=rank), joined(TIMES, below, None), result)
     return negated(result) if coefficient < 0 else result
 
 

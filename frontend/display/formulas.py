@@ -63,12 +63,12 @@ def latex(node: Node) -> str:
     result, definitions = lines(node, True)
 
     def aligned(rows: list[str]) -> str:
-        body = r" \\ ".join(rows)
+        body = r" \\[0.3ex] ".join(rows)
         return rf"\begin{{aligned}} {body} \end{{aligned}}"
 
     is_lines = len(result) > 1 or " &= " in result[0]
     head = aligned(result) if is_lines else result[0]
     if not definitions:
         return head
-    rows = rf"\displaystyle {head} \\[1ex] \text{{where}} \quad {aligned(definitions)}"
+    rows = rf"\displaystyle {head} \\[1ex] \text{{where}} \\ \quad {aligned(definitions)}"
     return rf"\begin{{array}}{{l}} {rows} \end{{array}}"

@@ -39,8 +39,19 @@ from derivant.expressions.index import (
 WRITTEN_OUT = 16
 # How many levels of the graph one line of index notation takes in.
 INLINED_DEPTH = 12
-FOLDS = {fn.add: "sum", fn.maximum: "max", fn.minimum: "min", fn.bitwise_or: "any"}
-FOLDS[fn.bitwise_and] = "all"
+FOLDS = {
+    fn.add: "sum",
+    fn.maximum: "max",
+    fn.minimum: "min",
+    fn.bitwise_or: "any",
+    fn.bitwise_and: "all",
+}
+_PLAIN = {
+    fn.add: forms.ADD,
+    fn.subtract: forms.SUBTRACT,
+    fn.multiply: forms.TIMES,
+    fn.negative: forms.NEGATIVE,
+}
 
 
 def constant_form(array: np.ndarray, identity: object) -> Form:
@@ -63,10 +74,11 @@ class IndexReader:
         self.forms: dict[Node, Form] = {}
         # The nodes that have no matrix form, and so are better written inside their readers.
         self.indexed: set[Node] = set()
+        self.differences: set[Form] = set()
         seen: Counter[str] = Counter()
         for node in nodes:
             if isinstance(node, Variable):
-                self.forms[node] = forms.name(node.name, primes=seen[node.name])
+                self.forms[node] = forms.variable(node.name, node.ndim, seen[node.name])
                 seen[node.name] += 1
         letters = [letter + suffix for suffix in ["", *"123456789"] for letter in "ijklmnab"]
         self.letters = [forms.name(letter) for letter in letters if letter not in seen]
@@ -97,15 +109,14 @@ class IndexReader:
     def _elementwise(self, node: Node, parts: Sequence[Form], rank: int | None) -> Form:
         """A map or a sum of these parts. The rank is None for one entry of it."""
         match node.function:
-            case fn.add | fn.multiply | fn.negative if self.literal:
-                plain = {fn.add: forms.ADD, fn.multiply: forms.TIMES, fn.negative: forms.NEGATIVE}
-                return form(plain[node.function], *parts, rank=rank)
+            case function if self.literal and function in _PLAIN:
+                return form(_PLAIN[function], *parts, rank=rank)
             case None if node.dtype.kind == "b":
                 return reduce(partial(forms.call, "bitwise_or", rank=rank), parts)
             case None | fn.add:
-                return forms.summed(parts, rank)
+                return self._oriented(forms.summed(parts, rank))
             case fn.subtract:
-                return form(forms.SUBTRACT, *parts, rank=rank)
+                return self._oriented(form(forms.SUBTRACT, *parts, rank=rank))
             case fn.negative:
                 return forms.negated(parts[0])
             case fn.multiply:
@@ -122,6 +133,15 @@ class IndexReader:
                 )
         assert node.function is not None
         return forms.call(node.function.name, *parts, rank=rank)
+
+    def _oriented(self, value: Form) -> Form:
+        """b - a is written as -(a - b) once that has been seen, so that both go by one name."""
+        if value.notation is forms.SUBTRACT:
+            swapped = form(forms.SUBTRACT, *value.parts[::-1], rank=value.rank)
+            if swapped in self.differences:
+                return forms.negated(swapped)
+            self.differences.add(value)
+        return value
 
     def _defined(
         self, lines: Sequence[tuple[IndexMap, Form, Shape]], node: Node, verb: Notation
@@ -141,7 +161,7 @@ class IndexReader:
 
     def _ranges(self, axes: Sequence[Axis]) -> Form:
         ranges = [form(forms.RANGE, self._atom(axis), forms.number(axis.extent)) for axis in axes]
-        return forms.listed(ranges, forms.NESTED)
+        return forms.listed(ranges)
 
     def _key(self, index: IndexMap) -> Form:
         return forms.listed([self._index(entry) for entry in index])
@@ -206,7 +226,9 @@ class IndexReader:
                     rf"\{fold}" if fold in ("sum", "max", "min") else rf"\operatorname*{{{fold}}}"
                 )
                 notation = Notation(
-                    f"{fold}(#0 #1)", f"{latex}_{{#1}} #0:term", latex_binding=forms.Binding.SIGNED
+                    f"{fold}(#0 for #1)",
+                    f"{latex}_{{#1}} #0:term",
+                    latex_binding=forms.Binding.SIGNED,
                 )
                 return form(notation, body, self._ranges(bound))
         parts = [self._entry(x, index[: x.ndim], free, depth) for x in node.operands]

@@ -1,6 +1,6 @@
 """Placing the boxes of a directed acyclic graph in rows, so that edges run downward."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from statistics import fmean
 from typing import NamedTuple, TypeVar
 
@@ -47,18 +47,21 @@ def _packed(row: list, wanted: Mapping, sizes: Mapping) -> dict:
 
 
 def place(
-    sizes: Mapping[Key, Point], edges: Iterable[tuple[Key, Key]]
+    sizes: Mapping[Key, Point], edges: Iterable[tuple[Key, Key]], top_row: Collection[Key] = ()
 ) -> tuple[dict[Key, Box], dict[tuple[Key, Key], list[Point]], Point]:
     """Each box, the points that each edge passes on its way round other boxes, and the extent."""
     graph = nx.DiGraph()
     graph.add_nodes_from(sizes)
     graph.add_edges_from(edges)
     depth = {key: k for k, row in enumerate(_rows(graph)) for key in row}
+    if top_row:
+        first = min(k for key, k in depth.items() if key not in top_row)
+        depth = {key: 0 if key in top_row else k - first + 1 for key, k in depth.items()}
     # An edge keeps a lane of its own in each row that it crosses.
     lanes = {(a, b): [(place, a, k) for k in range(depth[a] + 1, depth[b])] for a, b in graph.edges}
     padded: dict = dict(sizes)
     for (a, b), lane in lanes.items():
-        graph.remove_edge(a, b) if lane else None
+        graph.remove_edge(a, b)
         nx.add_path(graph, [a, *lane, b])
         padded |= dict.fromkeys(lane, (0, 0))
         depth |= {key: key[2] for key in lane}

@@ -120,6 +120,12 @@ class Reader(IndexReader):
     def _rearranged(self, node: Gather) -> Form | None:
         if self._is_inlined(node.source):
             return None
+        call = node.source
+        is_column = call.shape == (*node.shape, 1) and node.index == (*identity(node.shape), ZERO)
+        if isinstance(call, Call) and call.routine.transposed and is_column:
+            *others, last = call.operands
+            operands = map(self.whole, [*others, layout.reshape(last, node.shape)])
+            return forms.call(call.routine.name, *operands, rank=node.ndim)
         source, places = self.whole(node.source), identity(node.shape)
         if node.ndim == 2 and node.index == places[::-1] and node.shape == node.source.shape[::-1]:
             return forms.transposed(source)

@@ -31,7 +31,7 @@ def _described(firing: Firing) -> Rewrite:
     }
     nodes = walk(sides, kept.__contains__)
     taken = {x.name for x in nodes if isinstance(x, Variable)}
-    letters = (f"{x}{k or ''}" for k in range(len(nodes)) for x in "abfgh" if x not in taken or k)
+    letters = (f"{x}{k or ''}" for k in range(len(nodes)) for x in "abcfgh" if x not in taken or k)
     # Rebuilt without `build`, which would apply the very rules that are to be shown.
     short: dict[Node, Node] = {}
     for node in nodes:
@@ -41,6 +41,10 @@ def _described(firing: Firing) -> Rewrite:
             short[node] = type(node)(tuple(short[x] for x in node.operands), *node.fields[1:])
     before, after = (text(short[side], literal=True) for side in sides)
     return Rewrite(firing.rule.name, firing.rule.law, before, after)
+
+
+def _cells(rewrite: Rewrite) -> list[Markup]:
+    return [code(side.replace("  for ", "\n    for ")) for side in (rewrite.before, rewrite.after)]
 
 
 class Rewrites(View):
@@ -77,8 +81,8 @@ class Rewrites(View):
         rows: list[list[object]] = []
         for count, (first, *others) in self._by_rule():
             rule = element("div", element("b", first.rule), note(first.law), style="max-width:24em")
-            rows.append([rule, code(first.before), code(first.after), f"{count:,}"])
-            rows += [["", code(example.before), code(example.after), ""] for example in others]
+            rows.append([rule, *_cells(first), f"{count:,}"])
+            rows += [["", *_cells(example), ""] for example in others]
         if rows:
             yield table(["rule and law", "before", "after", "times"], rows, numeric=1)
         yield note(counted(len(self), "rewrite"))

@@ -16,6 +16,8 @@ from derivant.optimize.sparsity import pattern
 from derivant.tensor import Tensor
 
 _SIDE, _SHADES = 360, 6
+# Up to this size, lines part the entries.
+_RULED = 48
 _TEXT_BINS, _TEXT_SHADES = 24, ".:+#"
 
 
@@ -64,14 +66,18 @@ class Sparsity(View):
                     paths.setdefault(shade, []).append(f"M{x} {y}h{length}v1h-{length}z")
                 x += length
         rows, columns = (n or 1 for n in shades.shape)
+        rules = [f"M{x} 0v{rows}" for x in range(columns)] + [
+            f"M0 {y}h{columns}" for y in range(rows)
+        ]
+        grid = element("path", d="".join(rules), stroke="white", stroke_width=0.06, opacity=0.7)
         cells = element(
             "g",
             *[
                 element("path", d="".join(path), fill_opacity=f"{0.3 + 0.7 * shade / _SHADES:.2f}")
                 for shade, path in paths.items()
             ],
+            *[grid] if longest <= min(_RULED, self.bins) else [],
             fill=COLOURS[0],
-            shape_rendering="crispEdges",
             transform=f"translate(1 1) scale({width / columns:.4f} {height / rows:.4f})",
         )
         frame = element(

@@ -29,7 +29,7 @@ def _fresh(letters: str, taken: set[str]) -> Iterator[str]:
 def _needs_name(order: list[Form]) -> dict[Form, str]:
     """What is defined by lines, subscripted, repeated or too long, with letters to call it by."""
     uses = Counter(part for form in order for part in form.parts)
-    named = {form: form.letters for form in order if isinstance(form, Definition)}
+    named: dict[Form, str] = {form: form.letters for form in order if isinstance(form, Definition)}
     widths: dict[Form, int] = {}
 
     def give_name(form: Form, letters: str = "") -> None:

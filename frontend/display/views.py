@@ -28,6 +28,7 @@ def element(tag: str, /, *children: object, **attributes: object) -> Markup:
 
 def code(text: str, style: str = "color:inherit") -> Markup:
     style += f";{MONOSPACE};font-size:12px;margin:0;padding:0;background:none;white-space:pre-wrap"
+    style += ";word-break:normal"
     return element("pre", text, style=style)
 
 
@@ -60,6 +61,11 @@ def picture(width: float, height: float, label: str, *children: Markup) -> Marku
         fill="currentColor",
         style=f"max-width:100%;height:auto;font-size:11px;{MONOSPACE}",
     )
+
+
+def colour(position: int) -> str:
+    """The colour of a program's kernel, which is the same in every view."""
+    return COLOURS[position % len(COLOURS)]
 
 
 def counted(count: int, noun: str, plural: str = "") -> str:

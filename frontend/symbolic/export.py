@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from fractions import Fraction
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,7 @@ from derivant.computations.nodes import (
     walk,
 )
 from derivant.expressions import functions as fn
-from derivant.expressions import tables
+from derivant.expressions import special, tables
 from derivant.expressions.errors import DerivantError
 from derivant.expressions.index import IndexMap, Shape, axes_of, ravel
 from derivant.symbolic.operations import SHARED
@@ -40,7 +41,8 @@ def _choice(condition: Any, a: Any, b: Any = 0) -> Any:
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **SHARED,
-    **{name: getattr(sympy, name) for name in ("sqrt", "erf", "erfc", "gamma", "digamma")},
+    **{name: getattr(sympy, name) for name in ("sqrt", "erf", "erfc", "erfinv", "gamma")},
+    **{special.polygamma(n).name: partial(sympy.polygamma, n) for n in range(4)},
     "gammaln": sympy.loggamma,
     "add": sympy.Add,
     "subtract": lambda a, b: a - b,
@@ -71,6 +73,8 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 }
 _ROUTINES: dict[str, Callable[..., Any]] = {
     "solve": lambda A, B: A.LUsolve(B),
+    "inv": lambda A: A.inv("LU"),
+    "cofactors": lambda A: A.cofactor_matrix(),
     "det": lambda A: A.det(method="berkowitz"),
     "cholesky": lambda A: A.cholesky(hermitian=False),
 }

@@ -11,8 +11,8 @@ from sympy.utilities.iterables import iterable
 
 from derivant.compiled import Compiled
 from derivant.computations import build, layout
-from derivant.computations.nodes import Node, Variable
-from derivant.expressions.errors import DerivantError
+from derivant.computations.nodes import Node, Variable, origin, transforming
+from derivant.expressions.errors import DerivantError, user_line
 from derivant.symbolic.operations import filled
 from derivant.symbolic.recipes import Recipe, Scope, Vocabulary, describe
 from derivant.tensor import Tensor, as_tensor, variable
@@ -26,9 +26,12 @@ def _assembly(result: Any, outputs: list) -> _Assembly:
     """How to form the result from its expressions, which are added to `outputs`."""
     start = len(outputs)
     if isinstance(result, _ARRAYS):
-        is_matrix = isinstance(result, sympy.MatrixBase)
         shape = tuple(map(int, result.shape))
-        cells = result.todok() if is_matrix else {k: result[k] for k in np.ndindex(shape)}
+        cells = (
+            result.todok()
+            if isinstance(result, sympy.MatrixBase)
+            else {k: result[k] for k in np.ndindex(shape)}
+        )
         outputs += map(_sympified, cells.values())
         is_sparse = isinstance(result, sympy.SparseMatrix | sympy.ImmutableSparseMatrix)
         places = [*cells]
@@ -50,7 +53,7 @@ def _assembly(result: Any, outputs: list) -> _Assembly:
     outputs.append(_sympified(result))
     ones = [k - 2 for k in (0, 1) if outputs[-1].is_Matrix and outputs[-1].shape[k] == 1]
 
-    def single(dtype: np.dtype, values: Sequence[Node], as_vectors: bool) -> Tensor:
+    def single(dtype: np.dtype, values: Sequence[Node], as_vectors: bool) -> Any:
         node = values[start]
         is_truth = node.dtype.kind == "b"
         tensor = Tensor(node if is_truth else build.cast(node, dtype))
@@ -99,6 +102,8 @@ def _size_symbols(symbol: Any) -> dict[Any, int]:
 
 def _bindings(pattern: Any, value: Any) -> Iterator[tuple[Any, Tensor]]:
     """Each symbol in a nested argument, with its part of the value."""
+    if isinstance(value, sympy.Expr | sympy.MatrixBase) and not value.free_symbols:
+        value = np.array(value, float)
     if not _is_group(pattern):
         yield pattern, as_tensor(value)
         return
@@ -135,7 +140,7 @@ class _Translation:
     def __init__(self, result: Any, words: Vocabulary) -> None:
         outputs: list = []
         self.assemble = _assembly(result, outputs)
-        self.recipe = Recipe(outputs, words)
+        self.recipe, self.line = Recipe(outputs, words), user_line()
 
     def __call__(self, given: Mapping[Any, Tensor]) -> Any:
         strong = [x.dtype for x in given.values() if not x.weak]
@@ -155,7 +160,9 @@ class _Translation:
                             f"but {values[size].number} in another argument."
                         )
         scope = Scope(dtype, {symbol: (node, 0) for symbol, node in values.items()})
-        return self.assemble(dtype, self.recipe(scope), as_vectors)
+        with transforming():
+            origin.line = self.line
+            return self.assemble(dtype, self.recipe(scope), as_vectors)
 
 
 def _custom_functions(modules: Any) -> dict[str, Callable]:
@@ -231,8 +238,8 @@ def from_sympy(expr: Any, values: Mapping[Any, Any] | None = None) -> Any:
 
     Each other symbol `x` becomes a variable, which `from_sympy(x)` gives.
     """
-    given = {symbol: as_tensor(value) for symbol, value in (values or {}).items()}
-    sizes = [size for symbol in given for size in _size_symbols(symbol)]
+    given = dict(_bindings([*values], [*values.values()])) if values else {}
+    sizes = [size for symbol in _symbols([*given]) for size in _size_symbols(symbol)]
     words = Vocabulary([*given, *sizes], {}, is_open=True)
     translation = _Translation(expr, words)
     free = [symbol for symbol in words.symbols if symbol not in given and symbol not in sizes]

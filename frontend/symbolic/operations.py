@@ -15,6 +15,7 @@ from sympy.matrices import expressions as matrices
 from derivant.computations import build, layout
 from derivant.computations.nodes import Node
 from derivant.expressions import functions as fn
+from derivant.expressions import special
 from derivant.expressions.errors import DerivantError
 from derivant.expressions.formula import ScalarFunction
 from derivant.expressions.index import Shape, fixed, identity
@@ -36,8 +37,8 @@ def integers(node: Node, what: str) -> np.ndarray:
     """The value of a node that must be known while compiling."""
     # Asking for the value makes the tracer compile for the integer arguments that it depends on.
     values = Tensor(node).value(what, "Substitute a number for it, or pass it as an int.")
-    if not np.array_equal(values, np.rint(values)):
-        raise DerivantError(f"{what} is {values}, which is not an integer.")
+    if not (np.isfinite(values) & (values == np.rint(values))).all():
+        raise DerivantError(f"{what} is {values}, which is not a finite integer.")
     return values.astype(np.int64)
 
 
@@ -89,7 +90,8 @@ def _multiply(dtype: np.dtype, *factors: Node) -> Node:
     return _folded(fn.divide)(dtype, product, *below) if below else product
 
 
-def _power(dtype: np.dtype, base: Node, exponent: Node) -> Node:
+def _power(dtype: np.dtype, *operands: Node) -> Node:
+    base, exponent = operands
     n = exponent.number
     if n is not None and n < 0:
         positive = _power(dtype, base, build.literal(-n, dtype))
@@ -116,6 +118,11 @@ def matrix_product(is_matrix: Sequence[bool], *factors: Tensor) -> Tensor:
 
 def _size(tensor: Tensor) -> int:
     return int(integers(tensor.node, "The size or the power of a matrix"))
+
+
+def _polygamma(order: Tensor, x: Tensor) -> Tensor:
+    count = int(integers(order.node, "The order of polygamma"))
+    return Tensor(build.apply(special.polygamma(count), x.node))
 
 
 def _constant_matrix(value: int) -> Callable[..., Any]:
@@ -172,6 +179,8 @@ _IN_NUMPY: dict[type, Callable[..., Any]] = {
     numpy_nodes.logaddexp: np.logaddexp,
     sympy.erf: fn.from_scipy("erf"),
     sympy.erfc: fn.from_scipy("erfc"),
+    sympy.erfinv: fn.from_scipy("erfinv"),
+    sympy.polygamma: _polygamma,
     sympy.gamma: fn.from_scipy("gamma"),
     sympy.loggamma: fn.from_scipy("gammaln"),
     sympy.factorial: lambda n: fn.from_scipy("gamma")(n + 1),

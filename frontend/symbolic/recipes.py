@@ -179,6 +179,12 @@ class Recipe:
                 body = self._inner([e.expr])
                 if all(x.is_symbol for x in body.symbols):
                     return partial(_derivative, body, e.variables), e.variables
+            case sympy.Subs():
+                return partial(
+                    _substituted, e.variables, self._inner([e.expr], *e.variables)
+                ), e.point
+            case sympy.Poly():
+                return _Plain(by_numpy(np.positive)), [e.as_expr()]
             case sympy.MatMul():
                 is_matrix = [x.is_Matrix for x in e.args]
                 return _Plain(by_numpy(partial(operations.matrix_product, is_matrix))), e.args
@@ -271,11 +277,15 @@ def _series(fold: Callable, limits: list, body: Recipe, own: int, scope: Scope) 
     return fold(kept, axis=-1 - own).node
 
 
+def _substituted(symbols: Sequence[Any], body: Recipe, scope: Scope, *values: Node) -> Node:
+    for symbol, value in zip(symbols, values):
+        scope = scope.binding(symbol, value)
+    return body(scope)[0]
+
+
 def _derivative(body: Recipe, symbols: Sequence[Any], scope: Scope, *values: Node) -> Node:
     points = {x: Tag((build.cast(v, scope.dtype),), object()) for x, v in zip(symbols, values)}
-    for symbol, point in points.items():
-        scope = scope.binding(symbol, point)
-    result = body(scope)
+    result = [_substituted([*points], body, scope, *points.values())]
     for point in map(points.__getitem__, symbols):
         result = delta.tangents(result, {point: build.full(point.shape, 1, point.dtype)})
     return result[0]
@@ -286,7 +296,7 @@ def _explicit(places: list, shape: tuple[int, int], scope: Scope, *cells: Node) 
 
 
 def _blocks(width: int, *blocks: Tensor) -> Any:
-    rows = [np.concatenate(blocks[k : k + width], -1) for k in range(0, len(blocks), width)]
+    rows: list = [np.concatenate(blocks[k : k + width], -1) for k in range(0, len(blocks), width)]
     return np.concatenate(rows, -2)
 
 

@@ -26,15 +26,20 @@ WORDS = vars(np) | {"expit": scipy.special.expit, "solve": np.linalg.solve, "det
 WORDS |= {name: fold(getattr(np, name)) for name in ("sum", "max", "min")}
 
 
+def as_generator(ranges):
+    return "".join(f" for {k} in range({n})" for k, n in re.findall(r"(\w+) < (\d+)", ranges[0]))
+
+
 def run(formula):
     head, _, definitions = formula.partition("\nwhere\n")
     names = WORDS | VALUES
     for line in [*map(str.strip, definitions.splitlines()), *head.splitlines()]:
         statement, _, loops = line.partition("  for ")
+        statement = re.sub(r" for \w+ < \d+(, \w+ < \d+)*", as_generator, statement)
         target = re.match(r"(\w+)(\[.*?\])? \+?= ", statement)
         if not target:
-            return eval(line, names)
-        ranges = re.findall(r"(\w+) in range\((\d+)\)", loops)
+            return eval(statement, names)
+        ranges = re.findall(r"(\w+) < (\d+)", loops)
         extents = {letter: int(n) for letter, n in ranges}
         if target[2] and "+=" not in target[0]:
             keys = target[2][1:-1].split(", ")
@@ -74,6 +79,8 @@ FORMULAS = [
     "np.sum(X * x[:, None], axis=(0, 2)) * np.arange(3)",
     "(A @ x)[None, :] * x[:1, None]",
     "np.kron(np.eye(2), S * x)",
+    "np.linalg.solve(S + 3 * np.eye(3), x * x)",
+    "np.linalg.norm(A @ x) / np.var(y * x[0])",
     "np.broadcast_to(x * c, (2, 3))",
 ]
 

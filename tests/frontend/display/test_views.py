@@ -35,7 +35,7 @@ def chain(x):
 
 
 def drawn_cells(view):
-    runs = re.findall(r"M(\d+) (\d+)h(\d+)", Page(view).markup)
+    runs = re.findall(r"M(\d+) (\d+)h(\d+)v1", Page(view).markup)
     return {(int(y), int(x) + k) for x, y, length in runs for k in range(int(length))}
 
 
@@ -122,6 +122,12 @@ def test_a_profile_is_a_tree_keyed_by_identity(backend):
     assert work.seconds >= sum(entry.seconds for entry in work.children) > 0
     assert sorted(entry.count for entry in profile.kernels()) == [1, 3] * (backend != "numpy")
     assert not timing.collectors
+
+
+def test_a_profile_names_the_transform(numpy_backend):
+    with dv.profile() as profile:
+        dv.jacobian(chain)(np.ones(3))
+    assert [entry.name for entry in profile.tree()] == ["jacobian(chain)"]
 
 
 def test_samples_threads_and_the_chrome_trace(numpy_backend, tmp_path):

@@ -16,6 +16,7 @@ x, r, q = sp.Symbol("x"), sp.Symbol("r", positive=True), dynamicsymbols("q")
         sp.sin(x) * sp.exp(-r) / 3 + sp.sqrt(r) - x**-2,
         sp.Matrix([[q.diff() * sp.cos(q), 0], [1, sp.atan2(x, r)]]),
         sp.Max(x, r) + sp.Abs(x),
+        sp.gamma(x) + sp.loggamma(r) + sp.polygamma(1, r) + sp.erf(x),
         sp.Piecewise((x, x < r), (r**2, True)),
         sp.Float(0.12345678901234567) * x,
         sp.MatrixSymbol("A", 2, 2)[0, 1] + sp.IndexedBase("u", shape=(3,))[2],
@@ -54,6 +55,12 @@ def test_array_code_is_written_out():
     assert_allclose(np.array(found.xreplace(dict(zip(symbols, point))), float)[:, 0], f(point))
 
 
+def test_linear_algebra():
+    A, entries = dv.variable("A", (2, 2)), sp.Matrix(2, 2, sp.symbols("a:d"))
+    found = dv.to_sympy(np.linalg.det(A).delta(A) + np.linalg.inv(A), {"A": entries})
+    assert sp.simplify(found - entries.adjugate().T - entries.inv()) == sp.zeros(2)
+
+
 def test_ranks():
     v = dv.variable("v", (2,))
     base = sp.IndexedBase("v", shape=(2,))
@@ -67,5 +74,7 @@ def test_what_has_no_expression_is_refused():
         dv.to_sympy(np.nextafter(dv.variable("a"), 1))
     with pytest.raises(dv.DerivantError, match="smaller size"):
         dv.to_sympy(dv.variable("A", (5000, 5000)))
+    with pytest.raises(dv.DerivantError, match="must be a SymPy symbol"):
+        dv.from_sympy(x, {"x": 1})
     with pytest.raises(dv.DerivantError, match="shape of u"):
         dv.from_sympy(sp.IndexedBase("u")[0])

@@ -52,7 +52,8 @@ UNARY = [kind for kind in OPERATIONS if issubclass(kind, sp.Function) and kind.n
 @pytest.mark.parametrize("function", UNARY, ids=str)
 def test_functions_of_one_argument(numpy_backend, function):
     expression = function(x)
-    exact = {point: sp.N(function(point).expand(func=True)) for point in (-1.7, -0.4, 0.6, 2.3)}
+    points = (-0.4, 0.6) if function is sp.erfinv else (-1.7, -0.4, 0.6, 2.3)
+    exact = {point: sp.N(function(point).expand(func=True)) for point in points}
     exact = {point: float(value) for point, value in exact.items() if value.is_real}
     assert exact
     assert_allclose(dv.lambdify(x, expression)([*exact]), [*exact.values()], 1e-13)
@@ -125,6 +126,11 @@ def test_sizes_come_from_shapes_and_structure_is_kept(numpy_backend):
     assert_allclose(f(rows), np.sum(np.diff(rows, axis=0) ** 2, 0))
 
 
+def test_an_idx_brings_its_own_range(numpy_backend):
+    k = sp.Idx("k", 3)
+    assert dv.lambdify(u, sp.Sum(k * u[k], k))([5, 6, 7, 8]) == 20
+
+
 def test_an_index_may_be_an_argument(numpy_backend):
     f = dv.lambdify((u, i), u[i] + u[i + 1])
     assert_array_equal(f([1.0, 2, 4], np.array([1, 0])), [6, 3])
@@ -145,6 +151,10 @@ def test_dynamic_symbols(numpy_backend):
 
 def test_what_sympy_leaves_undifferentiated(numpy_backend):
     assert_allclose(dv.lambdify(x, sp.Abs(x).diff(x))([-2.0, 3]), [-1, 1])
+    slope = (sp.floor(2 * x) * sp.gamma(x)).diff(x)
+    assert_allclose(
+        dv.lambdify(x, slope)(sp.Rational(11, 5)), 4 * float(sp.gamma(x).diff(x).subs(x, 2.2))
+    )
     mixed = sp.Derivative(x**3 * y**2, x, x, y)
     assert dv.jit(lambda a: dv.lambdify((x, y), mixed)(a, a))(2.0) == 48
 
@@ -157,6 +167,8 @@ def test_arguments_and_results_nest(numpy_backend):
     assert dv.lambdify((x, y), x - y)(y=1, x=3) == 2
     assert dv.lambdify([sp.Matrix([[x, y], [z, n]])], y - z)(np.array([[1, 5], [2, 0]])) == 3
     assert dv.lambdify(sp.Matrix([x, y]), x / y)(1, 4) == 0.25
+    assert_array_equal(dv.jacobian(dv.lambdify([(x, y)], [x * y, 1]))([2, 3]), [[3, 2], [0, 0]])
+    assert dv.lambdify(x, sp.Poly(x**2 + 1, x))(2) == 5
     assert dv.lambdify((), sp.pi)() == np.pi
     sparse = dv.lambdify(x, sp.SparseMatrix(40, 50, {(3, 4): x}))(2.0)
     assert scipy.sparse.issparse(sparse) and sparse.nnz == 1 and sparse[3, 4] == 2
@@ -218,5 +230,7 @@ def test_values_that_do_not_fit_are_refused(numpy_backend):
         dv.lambdify(A, A)(np.ones((2, 3)))
     with pytest.raises(dv.DerivantError, match="limit of i"):
         dv.lambdify(x, sp.Sum(i, (i, 0, x)))(2.5)
+    with pytest.raises(dv.DerivantError, match="not a finite integer"):
+        dv.lambdify(x, sp.Sum(x**i, (i, 0, sp.oo)))(0.5)
     with pytest.raises(dv.DerivantError, match="takes 2 arguments"):
         dv.lambdify((x, y), x)(1)
