@@ -69,14 +69,15 @@ def _as_batch(node: Scan, varied: Collection[int]) -> tuple[dict[int, Node], lis
     loop, count = Loop(node.length, node.reverse), node.body.carries
     if not any(count <= k < count + node.body.sequences for k in varied):
         return None
-    points = {k: Tag((node.operands[k],), object()) for k in varied}
-    operands = tuple(points.get(k, x) for k, x in enumerate(node.operands))
-    inputs, outputs = loop.include(Scan(operands, *node.fields[1:]), distinct=True)
+    inputs, outputs = loop.include(node, distinct=True)
     if not loop.reached([inputs[k] for k in varied], active_nodes).isdisjoint(loop.starts):
         return None
     history = dict(zip(loop.starts, loop.close([], list(loop.starts))))
-    rows = build.rewrite(outputs[count:], replaced=loop.fixed)
-    return points, parts(node)[:count] + batch(rows, loop.stacks | history, node.length)
+    points: dict[int, Node] = {k: Tag((node.operands[k],), object()) for k in varied}
+    given = {x: points.get(k, node.operands[k]) for k, x in enumerate(inputs)}
+    rows = build.rewrite(outputs[count:], replaced={x: given[x] for x in loop.fixed})
+    stacks = {x: given[x] for x in inputs if x in loop.stacks} | history
+    return points, parts(node)[:count] + batch(rows, stacks, node.length)
 
 
 def push(node: Scan, deltas: Sequence[Terms], tail: Shape) -> Terms:

@@ -17,8 +17,7 @@ _FAN_IN = 8
 @lru_cache(maxsize=32)
 def _compiled(pickled: bytes) -> Callable[..., Any]:
     """A worker compiles a function once, however many blocks and calls it comes with."""
-    function = pickle.loads(pickled)
-    return function if hasattr(function, "program") else jit(function)
+    return jit(pickle.loads(pickled))
 
 
 def _call(pickled: bytes, *args: Any) -> Any:
@@ -65,7 +64,7 @@ def map_blocks(f: Callable[..., Any], *args: Any) -> Any:
     models = {}
     for count in set(rows):
         blocks = [np.zeros((count, *x.shape[1:]), x.dtype) if _is_blocked(x) else x for x in args]
-        outputs = (f if hasattr(f, "program") else jit(f)).program(*blocks).graph
+        outputs = jit(f).program(*blocks).graph
         if len(outputs) != 1 or outputs[0].shape[:1] != (count,):
             raise DerivantError(
                 f"map_blocks needs one array with a row for each of a block's {count} rows, "

@@ -11,6 +11,7 @@ from derivant.compiled import Compiled
 from derivant.computations.nodes import Gather, Node, Scan, walk
 from derivant.expressions.errors import DerivantError
 from derivant.loops import flatten_carry, step_count, traced_scan
+from derivant.transforms import kept
 
 Function = Callable[..., Any]
 
@@ -55,7 +56,8 @@ def _advance(
 class Stateful:
     """`step(state, *args)` returns a dict of updates, which all take effect together.
 
-    With `has_aux` it returns (updates, outputs). The state starts as a copy of the one given.
+    With `has_aux` it returns (updates, outputs). The state starts as a copy of the one given,
+    and stays on the device if that came from `to_device`.
     """
 
     def __init__(
@@ -66,8 +68,9 @@ class Stateful:
         backend: str | None = None,
     ) -> None:
         leaves, form = flatten_carry(dict(state))
+        leaves = [kept(x) if trees.is_remote(x) else np.array(x) for x in leaves]
         # One attribute holds both, so that no interrupt can come between them.
-        self._now = trees.unflatten(form, map(np.array, leaves)), 0
+        self._now = trees.unflatten(form, leaves), 0
         self._advance = Compiled(
             partial(_advance, step, has_aux), step, backend, static_argnums=0, same_arguments=False
         )
@@ -88,8 +91,11 @@ class Stateful:
                 "A stateful step cannot run inside a traced function.", "Use dv.scan there."
             )
         state, outputs = self._advance(count, self.state, args, kwargs)
+        # Or a device's queue would run far ahead of the progress bar and of Ctrl-C.
+        for array in filter(trees.is_remote, trees.flatten(state)[0]):
+            array.finish()
         self._now = state, self.steps + count
-        return outputs
+        return trees.map_leaves(lambda y: y.get() if trees.is_remote(y) else y, outputs)
 
     def _chunks(self, steps: int, args: tuple, kwargs: dict) -> Iterator[int]:
         work = _work(self._advance.program(1, self.state, args, kwargs).graph)

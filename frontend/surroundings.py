@@ -1,4 +1,4 @@
-"""A step is traced once, so a change that it makes around itself would happen once, not each time."""
+"""A step is traced once, so a change that it makes around itself would happen only once."""
 
 import types
 from collections.abc import Callable, Iterable, Iterator

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import dask.array as da
 import numpy as np
+import psutil
 import pytest
 from distributed import Client
 from numpy.testing import assert_allclose
@@ -61,6 +62,9 @@ def test_newton_on_a_cluster_that_loses_a_worker(tmp_path):
         return block
 
     with example["local_cluster"]() as cluster, Client(cluster):
+        processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
+        sockets = [x for process in processes for x in process.net_connections()]
+        assert {x.laddr.ip for x in sockets if x.status == "LISTEN"} == {"127.0.0.1"}
         rows, blocked_labels = da.from_array(X, (10, 3)), da.from_array(labels, 10)
         fatal = rows.map_blocks(kill_one_worker, meta=X[:0])
         found = dv.sum_derivatives(example["loss"], w, fatal, blocked_labels)

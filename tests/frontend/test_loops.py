@@ -167,7 +167,7 @@ def test_a_few_steps_of_a_stencil_give_a_band(numpy_backend):
 
 def test_independent_steps_give_a_diagonal(numpy_backend):
     def f(x):
-        return dv.scan(lambda t, row: (t + 1, t * np.sum(row**2)), 0.0, x)[1]
+        return dv.scan(lambda t, row: (t + np.all(row > 0), t * np.sum(row**2)), 0.0, x)[1]
 
     t = np.arange(1000.0)
     for x in (np.ones(1000), np.ones((1000, 2))):  # forward, then reverse

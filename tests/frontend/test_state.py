@@ -41,6 +41,16 @@ def test_an_optimizer_reports_each_loss(numpy_backend, capsys):
     assert optimizer(1.0) == 4
 
 
+@pytest.mark.skipif(not dv.devices(), reason="needs an OpenCL device")
+def test_state_stays_on_a_device(monkeypatch):
+    monkeypatch.delenv("DERIVANT_BACKEND", raising=False)
+    start = dv.to_device({"x": np.ones(3), "t": 0})
+    system = dv.Stateful(lambda s: ({"x": 2 * s["x"], "t": s["t"] + 1}, s["t"]), start, True)
+    assert_array_equal(system.run(17), np.arange(17))
+    assert_array_equal(system.state["x"].get(), 2**17)
+    assert_array_equal(start["x"].get(), 1)
+
+
 def test_set_up_is_done_once(numpy_backend):
     system = dv.Stateful(rotate, {"x": 1.0, "v": 0.0})
     system.run(17, 0.1)
