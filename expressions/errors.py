@@ -6,7 +6,7 @@ import sys
 from typing import NamedTuple
 
 _LIBRARIES = frozenset(
-    "derivant numpy scipy sympy functools contextlib threading concurrent operator copy".split()  # noqa: SIM905
+    "derivant numpy scipy sympy pandas functools contextlib threading concurrent operator copy".split()  # noqa: SIM905
 )
 
 

@@ -200,7 +200,7 @@ def reused(product: Function, f: Function, option: Hashable = False) -> Function
     """`product(f, option, ...)`, compiled once however often a loop asks for it."""
     if tracing.current():
         return partial(product, f, option)
-    settings = map(os.environ.get, ["DERIVANT_BACKEND", "DERIVANT_DEVICE"])
+    settings = map(os.environ.get, ["DERIVANT_BACKEND", "DERIVANT_DEVICE", "DERIVANT_SCHEDULE"])
     return _recent(product, trees.Static(f), option, *settings)
 
 

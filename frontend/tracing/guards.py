@@ -1,5 +1,6 @@
 """Conditions under which a trace still stands, and their compilation into one expression."""
 
+import contextlib
 import io
 import pickle
 import types
@@ -10,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from derivant.tensor import Tensor
+from derivant.tracing.ownership import is_users, is_users_class
 from derivant.tracing.randomness import is_generator
 
 _SCALARS = (float, int, str, np.generic)
@@ -82,20 +84,44 @@ def of_array(array: np.ndarray) -> Guard:
     return Guard(layout + " and {0}.tobytes() == {3}", (*values, array.tobytes()))
 
 
+def _names(code: types.CodeType) -> list[str]:
+    inner = [part for part in code.co_consts if isinstance(part, types.CodeType)]
+    return [*code.co_names, *[name for part in inner for name in _names(part)]]
+
+
+def _reachable(value: Any) -> Any:
+    """All that a function, class or module of the user's might read."""
+    match value:
+        case types.FunctionType() if is_users(scope := value.__globals__):
+            named = [dict.get(scope, name) for name in _names(value.__code__)]
+            return named, value.__closure__, value.__defaults__, value.__kwdefaults__
+        case type() if is_users_class(value):
+            members = [x for name, x in vars(value).items() if name[:2] != "__" or callable(x)]
+            return members, value.__bases__
+        case types.ModuleType() if is_users(vars(value)):
+            return [x for name, x in vars(value).items() if name[:2] != "__"]
+        case types.CellType():
+            with contextlib.suppress(ValueError):  # it is empty
+                return [value.cell_contents]
+        case staticmethod() | classmethod():
+            return value.__func__
+        case property():
+            return value.fget
+    return None
+
+
 class _StatePickler(pickle.Pickler):
+    """Writes state to compare. Nothing is rebuilt from it, so it need not be a valid recipe."""
+
     def reducer_override(self, value: Any) -> Any:
         if value is int:
             return NotImplemented
         if not (isinstance(value, _BY_IDENTITY) or is_generator(value)):
-            try:
-                reduced = value.__reduce_ex__(pickle.HIGHEST_PROTOCOL)
-            except Exception:  # a lock, a file, a generator: there is no state to read
-                return int, (id(value),)
-            if isinstance(reduced, tuple):
-                # Nothing is rebuilt from it, so the parts need not make a valid recipe.
-                parts = [list(part or ()) for part in reduced[3:5]]
-                return int, (reduced[1], *parts), *reduced[2:3]
-        return int, (id(value),)
+            with contextlib.suppress(Exception):  # a lock or a file has no state to read
+                if isinstance(reduced := value.__reduce_ex__(pickle.HIGHEST_PROTOCOL), tuple):
+                    items = [list(part or ()) for part in reduced[3:5]]
+                    return int, (), (type(value), reduced[1:3], items)
+        return int, (id(value),), _reachable(value)
 
 
 def _state(value: Any) -> bytes:

@@ -1,4 +1,4 @@
-"""What is the user's code, and the stand-ins for the libraries that it calls."""
+"""Stand-ins for NumPy, SciPy, `math` and the builtins."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ import functools
 import inspect
 import math
 import sys
-import sysconfig
 import types
+import typing
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -17,53 +17,22 @@ import numpy as np
 from derivant import numpy_api, trees
 from derivant.arrays.storage import Storage
 from derivant.expressions.errors import DerivantError
-from derivant.numpy_api.registry import is_known, run_in_numpy
+from derivant.numpy_api.registry import is_known, run_in_numpy, unsupported
 from derivant.tensor import Tensor, as_tensor
-from derivant.tracing import randomness, scalars
+from derivant.tracing import failures, randomness, scalars
 from derivant.tracing.mirrors import holds_tensor
+from derivant.tracing.ownership import is_users, package_of
 
 if TYPE_CHECKING:
     from derivant.tracing.trace import Trace
 
-_LIBRARIES = {"derivant", "numpy", "scipy", "sympy", "mpmath", "pandas", "matplotlib", "dask"}
 _PROXIED = {"numpy", "scipy", "math", "random", "time"}
-_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 # What these return is there to be assigned to.
 _ALLOCATORS = {
     getattr(np, name + suffix)
     for name in ("zeros", "ones", "empty", "full")
     for suffix in ("", "_like")
 } | {np.eye, np.identity, np.fromiter}
-
-
-def _package(name: Any) -> str:
-    return name.partition(".")[0] if isinstance(name, str) else ""
-
-
-def is_users(scope: dict) -> bool:
-    """Whether a module's code is traced into. An installed package's is, if it does numerics."""
-    package, file = _package(scope.get("__name__")), scope.get("__file__")
-    if package in _LIBRARIES:
-        return False
-    if package in sys.stdlib_module_names:
-        return isinstance(file, str) and not file.startswith(_STANDARD_LIBRARY)
-    if isinstance(file, str) and ("site-packages" in file or "dist-packages" in file):
-        loaded = [m for name, m in list(sys.modules.items()) if _package(name) == package]
-        return any(getattr(module, "__dict__", {}).get("np") is np for module in loaded)
-    return True
-
-
-def is_users_class(kind: type) -> bool:
-    module = sys.modules.get(kind.__module__)
-    return module is None or is_users(vars(module))
-
-
-def wraps_users(function: types.FunctionType) -> bool:
-    """Whether a library's decorator made it, from a function of the user's."""
-    inner = vars(function).get("__wrapped__")
-    return isinstance(inner, types.FunctionType) and (
-        is_users(inner.__globals__) or wraps_users(inner)
-    )
 
 
 class _OutsideStorage(Storage):
@@ -99,7 +68,12 @@ class _Function:
                 return self._on_tensors(*args, **kwargs)
             if is_known((args, kwargs)):
                 return run_in_numpy(self._real, args, kwargs)
-        result = self._real(*args, **kwargs)
+        try:
+            result = self._real(*args, **kwargs)
+        except DerivantError as error:
+            if holds_tensor(args) and failures.needs_lifting(error):
+                raise unsupported(getattr(self._real, "__name__", "This function")) from None
+            raise
         return lift(result) if self._trace.lifts_arrays else result
 
     def __getattr__(self, name: str) -> Any:
@@ -155,7 +129,7 @@ def _library(trace: Trace, module: types.ModuleType) -> types.ModuleType:
 def proxy(trace: Trace, value: Any) -> Any:
     """The stand-in of something that a library offers, or None if it needs none."""
     if isinstance(value, types.ModuleType):
-        is_proxied = _package(value.__name__) in _PROXIED and not is_users(vars(value))
+        is_proxied = package_of(value.__name__) in _PROXIED and not is_users(vars(value))
         return _library(trace, value) if is_proxied else None
     if randomness.is_generator(value):
         return randomness.OutsideGenerator()
@@ -176,7 +150,7 @@ def proxy(trace: Trace, value: Any) -> Any:
         "seed",
     ):
         return randomness.refuse_draw
-    if _package(home) in ("numpy", "random") and name in ("default_rng", "RandomState", "Random"):
+    if package_of(home) in ("numpy", "random") and name in ("default_rng", "RandomState", "Random"):
         return randomness.seeded_only(value)
     if home == "time":
         trace.reads_the_world = True
@@ -184,7 +158,7 @@ def proxy(trace: Trace, value: Any) -> Any:
         return None
     if home == "math" and value is getattr(math, name, None):
         return _Function(trace, value, scalars.math_function(name))
-    if isinstance(value, np.ufunc) or _package(home) in ("numpy", "scipy"):
+    if isinstance(value, np.ufunc) or package_of(home) in ("numpy", "scipy"):
         return _Function(trace, value, numpy_api.IMPLEMENTATIONS.get(value))
     return None
 
@@ -194,7 +168,7 @@ def builtins_for(stand_in: Callable[[Any], Any], original: Callable[[Any], Any])
 
     def real_class(kind: Any) -> Any:
         if type(kind) is tuple or isinstance(kind, types.UnionType):
-            return tuple(map(real_class, kind if type(kind) is tuple else kind.__args__))
+            return tuple(map(real_class, typing.get_args(kind) or kind))  # type: ignore[arg-type]
         return original(kind)
 
     def is_instance(value: Any, kind: Any) -> bool:

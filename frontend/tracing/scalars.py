@@ -97,10 +97,18 @@ def _truth(plain: Callable[[Iterable], bool], reduction: Callable[..., Any]) -> 
     return truth
 
 
+def _sorted(values: Iterable, *, key: Any = None, reverse: bool = False) -> list:
+    items = list(values)
+    if key is None and any(isinstance(x, Tensor) and not x.shape for x in items):
+        return list(np.sort(_vector(items)))[:: -1 if reverse else 1]
+    return sorted(items, key=key, reverse=reverse)
+
+
 BUILTINS = {
     "max": _extremum(max, np.maximum),
     "min": _extremum(min, np.minimum),
     "sum": _sum,
+    "sorted": _sorted,
     "any": _truth(any, np.any),
     "all": _truth(all, np.all),
 }

@@ -13,14 +13,14 @@ from typing import Any, TypeVar
 import numpy as np
 
 from derivant.tensor import Tensor
-from derivant.tracing import guards, libraries, randomness, twins
+from derivant.tracing import guards, libraries, ownership, randomness, twins
 from derivant.tracing.guards import Guard
 from derivant.tracing.mirrors import DICTS, Mirror, SequenceMirror, holds_tensor, watched_dict
 
 T = TypeVar("T")
 
 _IMMUTABLE = (float, int, str, complex, bytes, types.NoneType, np.number, np.bool_, np.dtype, range)
-_INERT = (*_IMMUTABLE, Tensor, enum.Enum, slice, types.EllipsisType, types.CodeType)
+_INERT = (*_IMMUTABLE, Tensor, slice, types.EllipsisType, types.CodeType)
 
 # The traces in progress in any thread. While there is none, calls need not ask for `current()`.
 running: list[Trace] = []
@@ -123,13 +123,15 @@ class Trace:
         if (proxy := libraries.proxy(self, value)) is not None:
             return proxy
         if isinstance(value, types.ModuleType):
-            return twins.of_module(self, value) if libraries.is_users(vars(value)) else value
+            return twins.of_module(self, value) if ownership.is_users(vars(value)) else value
         if isinstance(value, types.FunctionType):
             return twins.of_function(self, value)
         if isinstance(value, type):
             value = vars(value).get("_stands_for", value)
 
-            return self.once(value, twins.of_class) if twins.has_twin(value) else value
+            if twins.has_twin(value):
+                return self.once(value, twins.of_class)
+            return self._expose(value) if ownership.is_users_class(value) else value
         if kind in DICTS:
             copy = watched_dict(kind)(*[value.default_factory] if kind is defaultdict else [])
             self.later(lambda real: setattr(copy, "mirror", Mirror(self, real, copy)), value)
@@ -148,6 +150,9 @@ class Trace:
 
     def _expose(self, value: Any) -> Any:
         if type(value).__module__.startswith("derivant.") or isinstance(value, np.ufunc):
+            return value
+        kind = value if isinstance(value, type) else type(value)
+        if issubclass(kind, enum.Enum) and not ownership.has_users_methods(kind):
             return value
         if isinstance(value, Iterator):
             self.reads_the_world = True

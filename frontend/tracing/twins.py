@@ -8,7 +8,7 @@ import types
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from derivant.tracing import libraries
+from derivant.tracing import libraries, ownership
 from derivant.tracing.guards import Guard
 from derivant.tracing.mirrors import (
     MISSING,
@@ -58,9 +58,9 @@ def of_module(trace: Trace, module: types.ModuleType) -> Any:
 
 
 def _of_cell(trace: Trace, cell: types.CellType) -> types.CellType:
-    twin = types.CellType()
-    trace.later(SlotMirror(trace, cell, twin, "cell_contents").load, "cell_contents")
-    return twin
+    mirror = trace.once(cell, lambda *_: SlotMirror(trace, cell, types.CellType(), "cell_contents"))
+    trace.later(mirror.load, "cell_contents")
+    return mirror.twin
 
 
 def of_function(trace: Trace, function: types.FunctionType) -> Callable[..., Any]:
@@ -70,13 +70,13 @@ def of_function(trace: Trace, function: types.FunctionType) -> Callable[..., Any
         if scope.mirror.trace is trace:
             return function
         scope = scope.mirror.real
-    if libraries.is_users(scope):
+    if ownership.is_users(scope):
         scope = trace.once(scope, Namespace, "globals")
-    elif not libraries.wraps_users(function):
+    elif not ownership.wraps_users(function):
         return function
     cells = [
         # super() must go on from the real class, after which come the twins of its bases.
-        cell if name == "__class__" else trace.once(cell, _of_cell)
+        cell if name == "__class__" else _of_cell(trace, cell)
         for name, cell in zip(code.co_freevars, function.__closure__ or ())
     ]
     copy = types.FunctionType(code, scope, function.__name__, None, tuple(cells))
@@ -148,7 +148,7 @@ def has_twin(kind: type) -> bool:
     """Whether a subclass can stand in for the class: its state must all be in attributes."""
     is_record = kind.__name__ in ("SimpleNamespace", "Namespace")
     return (
-        (is_record or libraries.is_users_class(kind))
+        (is_record or ownership.is_users_class(kind))
         and type(kind).__module__ in (type.__module__, abc.__name__, "typing")
         and _native_base(kind) in (object, tuple, types.SimpleNamespace)
     )

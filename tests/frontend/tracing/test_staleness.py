@@ -4,6 +4,7 @@ import collections
 import contextlib
 import copy
 import dataclasses
+import enum
 import functools
 import logging
 import math
@@ -243,6 +244,36 @@ def test_subclass_of_dict():
 
     options = Options(k=1.0)
     follows(lambda x: options.k * x, putting(options, "k", 2.0))
+
+
+def test_methods_of_classes_that_have_no_twin():
+    m = module("k = 1.0\ndef scale(): return k")
+
+    class Options(dict):
+        def rate(self):
+            return m.scale()
+
+    class Mode(enum.Enum):
+        FAST = 1
+
+        @property
+        def rate(self):
+            return m.scale()
+
+    options, mode = Options(), Mode.FAST
+    for f in (lambda x: options.rate() * x, lambda x: Mode.FAST.rate * x, lambda x: mode.rate * x):
+        follows(f, setting(m, "k", m.k + 1))
+
+
+def test_a_counting_decorator():
+    def counted(x):
+        counted.calls += 1
+        return x
+
+    counted.calls, compiled = 0, dv.jit(counted)
+    program = compiled.program(X)
+    counted(X)
+    assert compiled.program(X) is program and counted.calls == 2
 
 
 def test_through_decorators_and_other_compiled_functions():

@@ -90,6 +90,7 @@ ORDINARY = [
     lambda x: [sum(x), sum(v**2 for v in x), sum([x[0], 1.0], 2), max([1, 2]), min(3, 4)],
     lambda x: np.where(any(v > 1 for v in x) & all(x > 0), x, 0),
     lambda x: np.sum([x[0], x[1] ** 2]) + np.sin([x[0], 1.0]) + np.dot([x[0], 1], [2, x[1]]),
+    lambda x: sorted([*x, 1.0], reverse=True),
     lambda x: logsumexp(x) + scipy.special.softmax(x),
     lambda x: TABLE[np.argmax(x)] * x,
     lambda x: 2 * x if isinstance(x, np.ndarray) and isinstance(x[0], float | int) else x,
@@ -203,6 +204,10 @@ def mismatches(x):
     return x + np.ones(4)  # here
 
 
+def is_unsupported_in_scipy(x):
+    return scipy.linalg.logm(np.diag(x))  # here
+
+
 def is_unsupported(x):
     return np.fft.fft(x)  # here
 
@@ -227,6 +232,7 @@ def is_unsupported(x):
         (is_complex, "real and imaginary"),
         (mismatches, "broadcast"),
         (is_unsupported, "fft"),
+        (is_unsupported_in_scipy, "logm cannot"),
     ],
 )
 def test_errors_name_the_line_and_the_way_out(f, advice):
