@@ -1,11 +1,14 @@
 """Library routines that run on the host: running sums and sorting."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from derivant.computations import build
 from derivant.computations.nodes import Call, Node, Routine
+from derivant.expressions import functions as fn
 from derivant.expressions.formula import BOOL, INDEX
-from derivant.expressions.index import Shape
+from derivant.expressions.index import Shape, identity, lookup, ravel
 
 
 def call(routine: Routine, operands: tuple[Node, ...], shape: Shape, dtype: np.dtype) -> Node:
@@ -85,3 +88,27 @@ def last_occurrences(positions: Node) -> Node:
 
 def searchsorted(haystack: Node, needles: Node, side: str) -> Node:
     return call(_SEARCH[side], (haystack, needles), needles.shape, INDEX)
+
+
+def _sorted_tangent(_: Node, inputs: Sequence[Node], tangents: Sequence[Node]) -> Node:
+    shape = inputs[0].shape
+    order = build.apply(fn.wrap_index, argsort(inputs[0]), build.literal(shape[-1], INDEX))
+    place = lookup(order, ravel(identity(shape), shape), shape[-1])
+    return build.gather(tangents[0], (*identity(shape)[:-1], place), shape)
+
+
+def _argmax(x: np.ndarray) -> np.ndarray:
+    return np.argmax(x, -1)
+
+
+def _argmin(x: np.ndarray) -> np.ndarray:
+    return np.argmin(x, -1)
+
+
+_SORT = Routine("sort", np.sort, _sorted_tangent)
+ARGMAX, ARGMIN = Routine("argmax", _argmax), Routine("argmin", _argmin)
+
+
+def sort(x: Node) -> Node:
+    """Along the last axis."""
+    return call(_SORT, (x,), x.shape, x.dtype) if x.shape[-1] > 1 else x

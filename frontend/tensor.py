@@ -13,8 +13,9 @@ import numpy as np
 from derivant.arrays import constants, indexing
 from derivant.arrays.constants import Untraceable, graph_dtype
 from derivant.arrays.regions import Region
-from derivant.arrays.storage import Layer, Place, Storage, Window
+from derivant.arrays.storage import Layer, Storage
 from derivant.arrays.surface import ArraySurface, numpy_api
+from derivant.arrays.views import Place, Window
 from derivant.computations import build, layout
 from derivant.computations.evaluate import evaluate
 from derivant.computations.nodes import Node, Variable, walk

@@ -132,6 +132,7 @@ scipy.stats.laplace.logpdf(x, y); scipy.stats.uniform.pdf(x, 0, s); scipy.stats.
 scipy.stats.gamma.logpdf(x, y, scale=s); scipy.stats.weibull_min.pdf(x, y)
 scipy.stats.beta.logpdf(x / 2, y, s); scipy.stats.poisson.pmf(i, x)
 x[np.nonzero(y > 1)].sum(); np.sum(np.flatnonzero(A > 1)); (BAND * s) @ x
+np.argmax(np.tile(x, 300)); np.argmin(np.tile(A, 100)); np.delete(np.tile(x, 6), slice(1, None, 3))
 scipy.stats.binom.logpmf(abs(i), 3, x / 2)
 """
 CASES = [case.strip() for line in CASES.strip().splitlines() for case in line.split(";")]

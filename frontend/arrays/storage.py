@@ -1,4 +1,4 @@
-"""The memory behind a tensor, and the views of it.
+"""The memory behind a tensor.
 
 A write is kept as a layer over the old value. A read takes what it needs from the layers, so a
 loop of element reads and writes never forms the whole array. That is formed on demand, as a sum of
@@ -7,7 +7,6 @@ scatters: what still shows of each layer.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -20,14 +19,13 @@ from derivant.computations.evaluate import evaluate
 from derivant.computations.nodes import Node
 from derivant.expressions import functions as fn
 from derivant.expressions import tables
-from derivant.expressions.errors import DerivantError
 from derivant.expressions.formula import BOOL
 from derivant.expressions.index import Shape, axes_of, ravel
 
 # A larger array is never tabulated while tracing: it can only exist as a structure.
 _LARGEST_TABULATED = 2**26
 # A scattered write of this many elements at most is kept as single elements.
-_FEW = 32
+FEW = 32
 
 
 class Layer(NamedTuple):
@@ -69,6 +67,8 @@ class Storage:
 
     def __init__(self, node: Node) -> None:
         self.shape, self.dtype = node.shape, node.dtype
+        # How many writes in a row went to small parts of it through a reshape.
+        self.small_writes = 0
         self._restart(node)
 
     @staticmethod
@@ -147,7 +147,7 @@ class Storage:
         numbers = [int(owners.min())]
         if numbers[0] != owners.max():
             numbers = np.unique(owners).tolist() if 4 * region.size <= size else []
-        if not 0 < len(numbers) <= _FEW or not all(self._layers[k].region.is_box for k in numbers):
+        if not 0 < len(numbers) <= FEW or not all(self._layers[k].region.is_box for k in numbers):
             return region.gather(self.node)
         pieces = []
         for number in numbers:
@@ -164,7 +164,7 @@ class Storage:
             return
         if region.is_box:
             self._add(Layer(region, value))
-        elif region.size <= _FEW and region.is_static:
+        elif region.size <= FEW and region.is_static:
             points = zip(*np.unravel_index(region.flat(self.shape).ravel(), self.shape))
             for point, inner in zip(points, np.ndindex(region.shape)):
                 self.write_point(point, _element(value, inner))
@@ -201,106 +201,3 @@ def _inside(region: Region, box: Region) -> Region:
     return Region.listed(
         tuple(tables.evaluate(entry, axes) for entry in region.within(box).places)
     )._replace(shape=region.shape)
-
-
-class Window:
-    """An affine region of another array."""
-
-    def __init__(self, parent: Place, region: Region, is_writeable: bool = True) -> None:
-        if isinstance(parent, Window):
-            region, is_writeable = parent.region.part(region), is_writeable and parent.is_writeable
-            parent = parent.parent
-        self.parent: Storage | Reshaped = parent
-        self.region: Region = region
-        self.shape = region.shape
-        self.is_writeable: bool = is_writeable
-
-    @property
-    def node(self) -> Node:
-        return self.parent.read(self.region)
-
-    def read_point(self, point: Point) -> Node:
-        return self.parent.read_point(self.region.point(point))
-
-    def read(self, region: Region) -> Node:
-        return self.parent.read(self.region.part(region))
-
-    def write_point(self, point: Point, value: Node) -> None:
-        self._writeable_parent().write_point(self.region.point(point), value)
-
-    def write(self, region: Region, value: Node) -> None:
-        self._writeable_parent().write(self.region.part(region), value)
-
-    def _writeable_parent(self) -> Storage | Reshaped:
-        if not self.is_writeable:
-            raise DerivantError("This view is read-only, as it is in NumPy.", "Write to a .copy().")
-        return self.parent
-
-
-class Reshaped:
-    """Another array in a different shape."""
-
-    def __init__(self, parent: Place, shape: Shape) -> None:
-        self.parent: Storage | Window = parent.parent if isinstance(parent, Reshaped) else parent
-        self.shape = shape
-        self._last: tuple[Node, Node] | None = None
-
-    @property
-    def node(self) -> Node:
-        whole = self.parent.node
-        if self._last is None or self._last[0] is not whole:
-            self._last = whole, layout.reshape(whole, self.shape)
-        return self._last[1]
-
-    def _in_parent(self, point: Point) -> Point:
-        flat, place = 0, []
-        for position, extent in zip(point, self.shape):
-            flat = flat * extent + position
-        for extent in self.parent.shape[::-1]:
-            flat, position = divmod(flat, extent)
-            place.append(position)
-        return tuple(place[::-1])
-
-    def _as_small_part(self, region: Region) -> Region | None:
-        """The region in the parent, if it is the kind of part that loops go over."""
-        if not region.size or 4 * region.size > math.prod(self.shape):
-            return None
-        outer = region.reshaped(self.shape, self.parent.shape)
-        return outer if outer.is_box or outer.size <= _FEW else None
-
-    def read_point(self, point: Point) -> Node:
-        return self.parent.read_point(self._in_parent(point))
-
-    def read(self, region: Region) -> Node:
-        outer = None if self.is_plain else self._as_small_part(region)
-        return self.parent.read(outer) if outer else region.gather(self.node)
-
-    def write_point(self, point: Point, value: Node) -> None:
-        self.parent.write_point(self._in_parent(point), value)
-
-    def write(self, region: Region, value: Node) -> None:
-        if outer := self._as_small_part(region):
-            return self.parent.write(outer, value)
-        # In this shape the rest is a few boxes, where in the parent's it would be a table.
-        own = Storage(self.node)
-        own.write(region, value)
-        whole = layout.reshape(own.node, self.parent.shape)
-        self.parent.write(Region.whole(whole.shape), whole)
-        self._last = self.parent.node, own.node
-
-    @property
-    def is_plain(self) -> bool:
-        parent = self.parent
-        return (parent.parent if isinstance(parent, Window) else parent).is_plain
-
-
-Place = Storage | Window | Reshaped
-
-
-def reshapes_in_place(place: Place, shape: Shape, contiguous: bool) -> bool:
-    """Whether NumPy would give a view of that shape. `ravel` wants it contiguous too."""
-    if not isinstance(place, Window) or 0 in shape:
-        return True
-    region = place.region.part(Region.whole(shape).reshaped(shape, place.shape))
-    position = ravel(region.places, place.parent.shape)
-    return position.is_affine and not (contiguous and any(k != 1 for _, k in position.terms))

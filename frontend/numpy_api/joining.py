@@ -11,6 +11,8 @@ from derivant.numpy_api.registry import Operand, Tensors, implements, np, unsupp
 from derivant.numpy_api.shapes import along, atleast_1d, atleast_2d, atleast_3d, one_axis
 from derivant.tensor import Tensor, as_tensor, stacked, tiled
 
+_FEW_RUNS = 8
+
 
 def _some(arrays: Tensors, dtype: Any) -> Tensors:
     if not arrays:
@@ -88,6 +90,15 @@ def append(arr: Tensor, values: Tensor, axis: int | None = None) -> Tensor:
     return concatenate([arr, values], axis)
 
 
+def _reordered(a: Tensor, order: Any, axis: int) -> Tensor:
+    """np.take, as slices where the order is a few runs."""
+    starts = np.flatnonzero(np.diff(order) != 1) + 1
+    if not len(order) or len(starts) > _FEW_RUNS:
+        return a[along(axis, order)]
+    runs = [slice(run[0], run[-1] + 1) for run in np.split(order, starts)]
+    return concatenate([a[along(axis, run)] for run in runs], axis)
+
+
 @implements("insert")
 def insert(arr: Tensor, obj: Any, values: Tensor, axis: int | None = None) -> Tensor:
     arr, axis = one_axis(arr, axis)
@@ -98,13 +109,13 @@ def insert(arr: Tensor, obj: Any, values: Tensor, axis: int | None = None) -> Te
     added = np.zeros_like(arr, shape=(*arr.shape[:axis], count, *arr.shape[axis + 1 :]))
     added[...] = values
     order = np.insert(np.arange(arr.shape[axis]), obj, arr.shape[axis] + np.arange(count))
-    return concatenate([arr, added], axis)[along(axis, order)]
+    return _reordered(concatenate([arr, added], axis), order, axis)
 
 
 @implements("delete")
 def delete(arr: Tensor, obj: Any, axis: int | None = None) -> Tensor:
     arr, axis = one_axis(arr, axis)
-    return arr[along(axis, np.delete(np.arange(arr.shape[axis]), obj))]
+    return _reordered(arr, np.delete(np.arange(arr.shape[axis]), obj), axis)
 
 
 @implements("array_split")

@@ -8,6 +8,8 @@ from derivant.arrays import indexing
 from derivant.arrays.constants import Untraceable
 from derivant.arrays.regions import Region
 from derivant.computations import build, routines
+from derivant.computations.nodes import Routine
+from derivant.expressions.formula import INDEX
 from derivant.numpy_api.creation import counting, diagonal_region
 from derivant.numpy_api.elementwise import floating, select
 from derivant.numpy_api.reductions import merged, with_axes
@@ -24,6 +26,8 @@ from derivant.numpy_api.registry import (
 )
 from derivant.numpy_api.shapes import along, flat, one_axis
 from derivant.tensor import Tensor, as_tensor, fitted, index_entries
+
+_LONG = 1024
 
 
 def writeable(a: Any) -> Tensor:
@@ -163,7 +167,8 @@ def argsort(a: Tensor, axis: int | None = -1, kind: Any = None, *, stable: Any =
 
 @implements("sort")
 def sort(a: Tensor, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Tensor:
-    return take_along_axis(a, argsort(a, axis), axis)
+    a, axis = one_axis(a, axis)
+    return np.moveaxis(Tensor(routines.sort(np.moveaxis(a, axis, -1).node)), -1, axis)
 
 
 @implements("partition")
@@ -176,11 +181,16 @@ def argpartition(a: Tensor, kth: Any, axis: int | None = -1) -> Tensor:
     return argsort(a, axis)
 
 
-def _position_of(extremum: Any) -> Any:
+def _position_of(extremum: Any, routine: Routine) -> Any:
     def position(
         a: Tensor, axis: int | None = None, out: Operand = None, *, keepdims: bool = False
     ) -> Tensor:
         rows = np.moveaxis(merged(a, axis), 0, -1)
+        if rows.ndim == 1 and len(rows) > _LONG:
+            return with_axes(
+                Tensor(routines.call(routine, (rows.node,), (), INDEX)), a, axis, keepdims
+            )
+        # A formula fuses with what makes the rows, which then need not be stored.
         wins = (rows == extremum(rows, -1, keepdims=True)) | np.isnan(rows)
         first = np.min(np.where(wins, counting(rows.shape[-1]), rows.shape[-1]), -1)
         return with_axes(first, a, axis, keepdims)
@@ -188,8 +198,8 @@ def _position_of(extremum: Any) -> Any:
     return position
 
 
-implements("argmax")(_position_of(np.max))
-implements("argmin")(_position_of(np.min))
+implements("argmax")(_position_of(np.max, routines.ARGMAX))
+implements("argmin")(_position_of(np.min, routines.ARGMIN))
 
 
 @implements("searchsorted")

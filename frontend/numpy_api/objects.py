@@ -35,7 +35,7 @@ def stand_in_for(value: Any) -> StandIn | None:
 class _Joiner(StandIn):
     def __getitem__(self, key: Any) -> Any:
         if not holds_tensor(key):
-            return real_function(self._name)[key]
+            return getattr(np, self._name.removeprefix("numpy."))[key]
         items = (
             [np.r_[k] if isinstance(k, slice) else k for k in key] if type(key) is tuple else [key]
         )

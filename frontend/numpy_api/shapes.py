@@ -9,7 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from derivant.arrays.constants import Untraceable
 from derivant.arrays.regions import Region
-from derivant.arrays.storage import Reshaped, reshapes_in_place
+from derivant.arrays.views import Reshaped, reshapes_in_place
 from derivant.expressions.index import ZERO, Shape, identity
 from derivant.numpy_api.creation import diagonal_region
 from derivant.numpy_api.registry import Axes, Operand, implements, np

@@ -62,7 +62,11 @@ def random_program(seed, x):
 
 
 @pytest.mark.parametrize("seed", range(90))
-def test_random_writes_through_views(seed):
+def test_random_writes_through_views(seed, monkeypatch):
+    if seed % 5 < 2:  # The way of large arrays, on small ones.
+        monkeypatch.setattr("derivant.arrays.views._SMALL", 0)
+    if seed % 7 == 0:
+        monkeypatch.setattr("derivant.arrays.storage._LARGEST_TABULATED", 0)
     rng = np.random.default_rng(seed)
     x, direction = rng.normal(size=(2, *[(24,), (12, 10), (4, 6, 5), (120,)][seed % 4]))
 
@@ -169,3 +173,13 @@ def test_what_shows_around_a_written_box_is_boxes():
     z[::3, 5] = 1
     scatters = [node for node in walk([z.node]) if isinstance(node, Scatter)]
     assert len(scatters) < 9 and all(i.is_affine for node in scatters for i in node.index)
+
+
+def test_a_grid_inside_a_vector_needs_no_tables():
+    y, n = dv.variable("y", 2 * 100**2), 100
+    out = np.empty_like(y)
+    u, du = y[: n * n].reshape(n, n), out[: n * n].reshape(n, n)
+    du[1:-1, 1:-1] = u[2:, 1:-1] * u[1:-1, :-2]
+    du[0], du[:, 0], du[:, -1], du[50, 50] = u[0], du[:, 1], 1, 0
+    nodes = walk([dv.simplify(out.delta(y)).node])
+    assert all(i.is_affine for node in nodes for i in getattr(node, "index", ()))
