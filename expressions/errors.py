@@ -6,7 +6,8 @@ import sys
 from typing import NamedTuple
 
 _LIBRARIES = frozenset(
-    "derivant numpy scipy sympy pandas functools contextlib threading concurrent operator copy".split()  # noqa: SIM905
+    "derivant numpy scipy sympy pandas "  # noqa: SIM905
+    "functools contextlib threading concurrent operator copy".split()
 )
 
 

@@ -85,8 +85,9 @@ class Specialisation:
             else:
                 patterns = [pattern_variables(y.node) for y in outputs if y.sparse]
                 if not self._pin(set().union(*patterns)):
-                    inputs, self.guards = self.inputs, effects.settle(trace, body, outputs)
-                    self.inputs = inputs
+                    traced = self.inputs, self.result_form  # settling may run the body again
+                    self.guards = effects.settle(trace, body, outputs)
+                    self.inputs, self.result_form = traced
                     return outputs
 
     def _pin(self, variables: set) -> bool:

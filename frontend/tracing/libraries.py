@@ -145,10 +145,8 @@ def proxy(trace: Trace, value: Any) -> Any:
     if not isinstance(value, type | np.ufunc) and not inspect.isroutine(value):
         return numpy_api.stand_in_for(value)
     name, home = getattr(value, "__name__", ""), getattr(value, "__module__", None) or ""
-    if randomness.is_generator(getattr(value, "__self__", None)) or (home, name) == (
-        "numpy.random",
-        "seed",
-    ):
+    is_draw = randomness.is_generator(getattr(value, "__self__", None))
+    if is_draw or (home, name) == ("numpy.random", "seed"):
         return randomness.refuse_draw
     if package_of(home) in ("numpy", "random") and name in ("default_rng", "RandomState", "Random"):
         return randomness.seeded_only(value)

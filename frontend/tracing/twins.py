@@ -109,6 +109,11 @@ class _ClassAttribute:
         return self.mirror.copy[self.name]
 
     def __get__(self, instance: Any, owner: type) -> Any:
+        for kind in owner.__mro__:  # a class on the way here could gain the name
+            if (mirror := self.mirror.trace.attributes.get(id(kind))) is self.mirror:
+                break
+            if mirror and self.name not in vars(mirror.real):
+                mirror.load(self.name)
         bind = getattr(type(self._value), "__get__", None)
         return bind(self._value, instance, owner) if bind else self._value
 
@@ -176,14 +181,14 @@ def of_class(trace: Trace, kind: type) -> type:
         "_stands_for": kind,
     }
     for name, value in mirror.before.items():
-        members[name] = (_DataAttribute if hasattr(value, "__set__") else _ClassAttribute)(
-            mirror, name
-        )
+        descriptor = _DataAttribute if hasattr(value, "__set__") else _ClassAttribute
+        members[name] = descriptor(mirror, name)
     # A first base keeps the user's __init_subclass__ from hearing of the twin.
     quiet = type("Quiet", (), {"__slots__": (), "__init_subclass__": lambda _: None})
     bases = [trace.once(base, of_class) for base in kind.__bases__ if has_twin(base)]
     mirror.twin = type(kind)(kind.__name__, (quiet, kind, *bases), members)
     mirror.twin.__abstractmethods__ = getattr(kind, "__abstractmethods__", frozenset())  # type: ignore[attr-defined]
+    trace.attributes[id(mirror.twin)] = mirror
     return mirror.twin
 
 
@@ -206,14 +211,9 @@ def of_wrapper(trace: Trace, wrapper: Any) -> Any:
     match wrapper:
         case types.MethodType():
             return types.MethodType(inner(wrapper.__func__), inner(wrapper.__self__))
-        case functools.partial():
-            return functools.partial(
-                inner(wrapper.func), *inner(wrapper.args), **inner(wrapper.keywords)
-            )
-        case functools.partialmethod():
-            return functools.partialmethod(
-                inner(wrapper.func), *inner(wrapper.args), **inner(wrapper.keywords)
-            )
+        case functools.partial() | functools.partialmethod():
+            function, args, keywords = inner((wrapper.func, wrapper.args, wrapper.keywords))
+            return type(wrapper)(function, *args, **keywords)
         case staticmethod() | classmethod():
             return type(wrapper)(inner(wrapper.__func__))
         case property():

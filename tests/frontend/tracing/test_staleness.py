@@ -181,6 +181,7 @@ def test_objects(route, monkeypatch):
         setting(model, "k", 3.0),
         setting(model.options, "shift", 1.0),
         lambda: monkeypatch.setattr(Base, "gain", 2.0),
+        lambda: monkeypatch.setattr(Model, "gain", 3.0),
         setting(model, "gain", 5.0),
         lambda: monkeypatch.setattr(Model, "wave", staticmethod(np.cos)),
         args=(X, *extra),
