@@ -25,6 +25,8 @@ def ufunc_case(name):
 
 UFUNCS = [name for name, f in IMPLEMENTATIONS.by_name.items() if isinstance(f, Elementwise)]
 ALL_CASES = CASES + [ufunc_case(name) for name in UFUNCS if name != "numpy.invert"]
+if hasattr(np, "matvec"):  # New in NumPy 2.2.
+    ALL_CASES += ["np.matvec(T, A[0])", "np.vecmat(c[:, 0], T)"]
 
 
 def parts(result):
@@ -135,13 +137,12 @@ def test_first_and_second_derivatives(case):
 
 
 def test_every_function_has_a_case():
-    elsewhere = (
-        "put put_along_axis putmask copyto fill_diagonal matvec vecmat invert"  # test_writes
-    )
+    elsewhere = "put put_along_axis putmask copyto fill_diagonal invert"  # test_writes
+    available = IMPLEMENTATIONS.by_name.keys() - {"numpy.matvec", "numpy.vecmat"}
     text = " ".join(ALL_CASES).replace("np.", "numpy.")
     missing = [
         name
-        for name in IMPLEMENTATIONS.by_name
+        for name in available
         if not re.search(rf"{name}[(.[]", text)
         and name.removeprefix("numpy.") not in elsewhere.split()
     ]
