@@ -33,6 +33,7 @@ def _node(facts: dict, box: Box) -> Markup:
         fill=tint,
         fill_opacity=0 if is_input else 0.16,
         stroke="currentColor" if is_input or facts["is_output"] else tint,
+        stroke_dasharray="4 2" if len(facts["kernels"]) > 1 else "none",
         stroke_width=2 if facts["is_output"] else 1,
     )
     words = element(
@@ -106,7 +107,7 @@ def _frame(title: str, box: Box, tint: str) -> Markup:
 
 
 def draw(whole: nx.DiGraph, kernel_names: Sequence[str]) -> tuple[Markup, float]:
-    """The picture and its width. It leaves out numbers, and draws a recomputed node only once."""
+    """The picture and its width. It leaves out numbers, and draws a recomputed node once, dashed."""
     graph = whole.subgraph(
         k for k, x in whole.nodes.items() if x["kind"] != "constant" or x["shape"] or x["is_output"]
     )

@@ -204,9 +204,10 @@ class IndexReader:
             or (depth > 0 and (is_product or self._is_inlined(node)))
         ):
             return self._opened(node, index, free, depth - 1)
-        return (
-            form(forms.SUBSCRIPT, self.whole(node), self._key(index)) if index else self.whole(node)
-        )
+        whole = self.whole(node)
+        if index and whole.notation is forms.NEGATIVE:
+            return forms.negated(form(forms.SUBSCRIPT, forms.negated(whole), self._key(index)))
+        return form(forms.SUBSCRIPT, whole, self._key(index)) if index else whole
 
     def _opened(self, node: Node, index: IndexMap, free: int, depth: int) -> Form:
         """node[index], in terms of the node's operands."""
