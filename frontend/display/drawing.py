@@ -107,7 +107,7 @@ def _frame(title: str, box: Box, tint: str) -> Markup:
 
 
 def draw(whole: nx.DiGraph, kernel_names: Sequence[str]) -> tuple[Markup, float]:
-    """The picture and its width. It leaves out numbers, and draws a recomputed node once, dashed."""
+    """The picture and its width. Numbers are left out, and a recomputed node is drawn once."""
     graph = whole.subgraph(
         k for k, x in whole.nodes.items() if x["kind"] != "constant" or x["shape"] or x["is_output"]
     )
