@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyopencl as cl
@@ -16,6 +17,8 @@ from derivant.expressions.errors import DerivantError
 from derivant.expressions.index import Shape
 
 Array = pyopencl.array.Array
+# A plain buffer, a pooled one, or whatever a user's array is in.
+Buffer = Any
 
 _MAX_POOL_BYTES = 2**30
 # While one slot is on its way over the bus, the host fills or empties another.
@@ -31,6 +34,7 @@ class DeviceMemory:
 
     def __init__(self, queue: cl.CommandQueue) -> None:
         self.queue, self.device = queue, queue.device
+        self.largest = self.device.max_mem_alloc_size
         self.limit = min(_MAX_POOL_BYTES, self.device.global_mem_size // 4)
         # Sizes are told apart exactly: a compiled function asks for the same ones at every call.
         self.pool = pyopencl.tools.MemoryPool(pyopencl.tools.ImmediateAllocator(queue), 24)
@@ -41,10 +45,10 @@ class DeviceMemory:
         """A block that allocates buffers of these sizes, or says why it cannot."""
         device, largest = self.device, max(sizes, default=0)
         way_out = 'Work on smaller pieces, drop arrays kept on the device, or use backend="native".'
-        if largest > device.max_mem_alloc_size:
+        if largest > self.largest:
             raise DerivantError(
                 f"This needs {largest:,} bytes in one piece, but {device.name.strip()} "
-                f"allocates at most {device.max_mem_alloc_size:,}.",
+                f"allocates at most {self.largest:,}.",
                 way_out,
             )
         try:
@@ -59,7 +63,7 @@ class DeviceMemory:
                 way_out,
             ) from error
 
-    def allocate(self, size: int) -> cl.Buffer:
+    def allocate(self, size: int) -> Buffer:
         buffer = self.pool.allocate(max(size, 1))
         if self.pool.managed_bytes - self.pool.active_bytes > self.limit:
             self.pool.free_held()
@@ -71,7 +75,8 @@ class DeviceMemory:
     @cached_property
     def _slots(self) -> deque[tuple[np.ndarray, cl.Event]]:
         """Pinned memory, each piece with the last transfer that used it."""
-        size, access = _SLOTS * _SLOT_BYTES, cl.map_flags.READ | cl.map_flags.WRITE
+        size = _SLOTS * _SLOT_BYTES
+        access: Any = cl.map_flags.READ | cl.map_flags.WRITE
         pinned = cl.Buffer(self.queue.context, cl.mem_flags.ALLOC_HOST_PTR, size)
         mapped, event = cl.enqueue_map_buffer(self.queue, pinned, access, 0, (size,), BYTE)
         return deque((slot, event) for slot in mapped.reshape(_SLOTS, -1))
@@ -83,18 +88,18 @@ class DeviceMemory:
         event.wait()
         return slot
 
-    def upload(self, buffer: cl.Buffer, array: np.ndarray, offset: int = 0) -> None:
+    def upload(self, buffer: Buffer, array: np.ndarray, offset: int = 0) -> None:
         """Start copying a contiguous array to the device. The array is free again on return."""
         source = _bytes(array)
         with self._lock:
             for start in range(0, len(source), _SLOT_BYTES):
                 slot, part = self._slot(), source[start : start + _SLOT_BYTES]
                 slot[: len(part)] = part
-                where = {"dst_offset": offset + start, "is_blocking": False}
+                where: Any = {"dst_offset": offset + start, "is_blocking": False}
                 event = cl.enqueue_copy(self.queue, buffer, slot[: len(part)], **where)
                 self._slots[-1] = slot, event
 
-    def download(self, array: np.ndarray, buffer: cl.Buffer, offset: int = 0) -> np.ndarray:
+    def download(self, array: np.ndarray, buffer: Buffer, offset: int = 0) -> np.ndarray:
         """Fill a contiguous array from the device, once all that is queued has run."""
         target, moving = _bytes(array), deque[tuple[np.ndarray, np.ndarray, cl.Event]]()
 
@@ -108,7 +113,7 @@ class DeviceMemory:
                 if len(moving) == _SLOTS:
                     land()
                 slot, part = self._slot(), target[start : start + _SLOT_BYTES]
-                where = {"src_offset": offset + start, "is_blocking": False}
+                where: Any = {"src_offset": offset + start, "is_blocking": False}
                 event = cl.enqueue_copy(self.queue, slot[: len(part)], buffer, **where)
                 self._slots[-1] = slot, event
                 moving.append((part, slot, event))
@@ -119,7 +124,7 @@ class DeviceMemory:
     def follow(self, arrays: Sequence[Array]) -> None:
         """Make the queue wait for all that may still be writing to the arrays."""
         events = [event for x in arrays for event in x.events]
-        for queue in {x.queue for x in arrays} - {None, self.queue}:
+        for queue in {x.queue for x in arrays if x.queue} - {self.queue}:
             events.append(cl.enqueue_marker(queue))
             queue.flush()
         if events:
@@ -131,7 +136,8 @@ class DeviceMemory:
         if x.flags.c_contiguous or not x.size:
             into = np.empty(x.shape, x.dtype) if into is None else into
             return self.download(into, x.base_data, x.offset)
-        whole = self.download(np.empty(x.base_data.size, BYTE), x.base_data)
+        buffer: Buffer = x.base_data
+        whole = self.download(np.empty(buffer.size, BYTE), buffer)
         return np.ndarray(x.shape, x.dtype, whole, x.offset, x.strides)
 
     def copy_of(self, array: np.ndarray) -> Array:
@@ -142,7 +148,7 @@ class DeviceMemory:
         self.queue.flush()
         return x
 
-    def holding(self, array: np.ndarray) -> cl.Buffer:
+    def holding(self, array: np.ndarray) -> Buffer:
         """A new buffer with the array's contents."""
         if 0 < array.nbytes < 2**12:  # Without a place in the queue, so without waiting for a slot.
             return cl.Buffer(self.queue.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=_bytes(array))

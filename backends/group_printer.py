@@ -21,7 +21,7 @@ from derivant.expressions.interning import postorder
 from derivant.expressions.scalar import Fold, Scalar, neutral, reindex
 from derivant.optimize.schedule import tiles
 from derivant.optimize.schedule.kernel import Address, Kernel, Memory, Store, Target
-from derivant.optimize.schedule.nests import Block, Loop
+from derivant.optimize.schedule.nests import Block, Loop, define
 from derivant.optimize.schedule.tiles import Side, Tiling, power_below
 
 _BARRIER = "barrier(CLK_LOCAL_MEM_FENCE);"
@@ -74,7 +74,7 @@ class GroupPrinter(KernelPrinter):
             points = self._points()
             values = [store.value for _, stores in points for store in stores]
             bound = frozenset(key for key in self.known if isinstance(key, Axis))
-            self._together(tiles.straight(values, bound))
+            self._together(define(values, bound, set()))
             for is_live, stores in points:
                 self._write(is_live, stores, totals)
         self._reduce(list(totals.values()), self.group)
@@ -96,7 +96,7 @@ class GroupPrinter(KernelPrinter):
         for axis, index in zip(axes, unravel(whole.index, shape)):
             self.known[axis] = self._integer(self.index(index))
 
-    def _points(self) -> list[tuple[str, Sequence[Store]]]:
+    def _points(self) -> list[tuple[str, list[Store]]]:
         """For each of this item's points in the tile: when it is to be stored, and its stores."""
         width, positions = self.tiling.width, itertools.count(_FIRST_REGISTER_POSITION)
         items, count = width, 1
@@ -142,7 +142,7 @@ class GroupPrinter(KernelPrinter):
         return combine, self.define(nothing.text, dtype, prefix="sum")
 
     def _reduce(self, totals: Sequence[Total], width: int) -> None:
-        """Combine each total over `width` neighbouring items, by halves, and give it to them all."""
+        """Combine each total over `width` neighbouring items, by halves, for them all."""
         most = max(self.room // (8 * self.group), 1)
         for some in [totals[k : k + most] for k in range(0, len(totals), most)]:
             arrays = self._local([(total.dtype, self.group) for _, total in some])
@@ -189,7 +189,7 @@ class GroupPrinter(KernelPrinter):
                     )
                 bodies = [fold.body for fold in loop.folds]
                 needed = set(postorder(bodies, lambda x: () if x in places else x.operands))
-                block = [x for x in loop.body if isinstance(x, Loop) or x in needed]
+                block: Block = [x for x in loop.body if isinstance(x, Loop) or x in needed]
                 self._together(block, is_alone or is_shared)
                 for fold, (_, run) in zip(loop.folds, runs):
                     self._accumulate(fold, run, fuses=bool(stages) and fold.body not in places)
@@ -279,7 +279,7 @@ class GroupPrinter(KernelPrinter):
                     self._store_alike(buffer, index, self.value(value), combine)
 
     def _exchange(self, is_live: str, stores: Sequence[Store]) -> None:
-        """Pass the stores of each point on, so that neighbouring items write neighbouring places."""
+        """Pass each point's stores on, so that neighbouring items write neighbouring places."""
         buffer, count = stores[0].buffer, len(stores)
         kinds = (buffer.dtype, np.dtype(np.int32))
         values, places = self._local([(dtype, count * self.group) for dtype in kinds])

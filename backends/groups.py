@@ -1,4 +1,4 @@
-"""A module for a GPU: a launch of work-groups for each kernel that has work for more than one item."""
+"""A module for a GPU: each kernel with work for several items is a launch of work-groups."""
 
 from collections.abc import Sequence
 from functools import cached_property

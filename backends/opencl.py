@@ -14,7 +14,7 @@ import numpy as np
 import pyopencl as cl
 
 from derivant.backends import dialects, memory
-from derivant.backends.device_memory import Array, DeviceMemory
+from derivant.backends.device_memory import Array, Buffer, DeviceMemory
 from derivant.backends.drivers import Device, is_forked, refuse_after_fork, undisturbed
 from derivant.backends.module import Launch, LibraryCall, Module, Window, unrolled
 from derivant.backends.runtime import BYTE
@@ -83,7 +83,7 @@ class OpenCLExecutable:
         self._lock = threading.Lock()
 
     @cached_property
-    def _constants(self) -> cl.Buffer:
+    def _constants(self) -> Buffer:
         return self.runtime.memory.holding(self.module.constants)
 
     def _launch(self, launch: Launch, buffers: Any, pending: Pending) -> None:
@@ -146,7 +146,7 @@ class OpenCLExecutable:
         device.follow(given)
         with device.needing(self._sizes):
             results = [device.empty(shape, dtype) for shape, dtype in self.module.outputs]
-            buffers = [*map(self._buffer, inputs), *[y.base_data for y in results]]
+            buffers: list[Buffer] = [*map(self._buffer, inputs), *[y.base_data for y in results]]
             buffers += [self._constants, device.allocate(self.workspace_bytes)]
             moves = [(k, at, self._sizes[k]) for k, at in packed.items() if self._sizes[k]]
             for k, at, size in [move for move in moves if move[0] < len(inputs)]:
@@ -168,17 +168,18 @@ class OpenCLExecutable:
             _wait(pending)
         return results
 
-    def _buffer(self, x: np.ndarray | Array) -> cl.Buffer:
+    def _buffer(self, x: np.ndarray | Array) -> Buffer:
         device = self.runtime.memory
         if isinstance(x, np.ndarray):
             return device.holding(x)
+        whole: Buffer = x.base_data
         if not (x.offset and x.size):
-            return x.base_data
+            return whole
         buffer = device.allocate(x.nbytes)
-        cl.enqueue_copy(device.queue, buffer, x.base_data, byte_count=x.nbytes, src_offset=x.offset)
+        cl.enqueue_copy(device.queue, buffer, whole, byte_count=x.nbytes, src_offset=x.offset)
         return buffer
 
-    def _on_host(self, call: LibraryCall, buffers: Sequence[cl.Buffer]) -> None:
+    def _on_host(self, call: LibraryCall, buffers: Sequence[Buffer]) -> None:
         """Bring only the call's own windows to the host, and its result back."""
         device, windows = self.runtime.memory, [*call.operands, call.result]
         blocks = [memory.POOL.empty((_extent(window)[1],), BYTE) for window in windows]
@@ -231,7 +232,7 @@ class OpenCL:
     def _built(self, module: Module, program: cl.Program) -> OpenCLExecutable:
         options = ["-w"] + ["-cl-opt-disable"] * (module.source.count("\n") > _MAX_OPTIMISED_LINES)
         try:
-            return OpenCLExecutable(self, module, program.build(options, cache_dir=False))
+            return OpenCLExecutable(self, module, program.build(options, cache_dir=False))  # type: ignore[arg-type]
         except cl.Error as error:
             raise DerivantError(
                 f"The OpenCL compiler of {self.device} failed:\n{str(error)[:4000]}",
@@ -263,7 +264,7 @@ def device_memory(device: Device, context: cl.Context | None = None) -> DeviceMe
             queue = cl.CommandQueue(own, device.handle, profiling)
             _memories[device, context] = _memories[device, own] = DeviceMemory(queue)
             # Exiting with a kernel in flight crashes.
-            atexit.register(lambda: is_forked() or queue.finish())
+            atexit.register(lambda: None if is_forked() else queue.finish())
         return _memories[device, context]
 
 

@@ -3,7 +3,7 @@
     python -m benchmarks.measure FILE WORKLOAD SCALE CONTENDER    # a contender
     python -m benchmarks.measure FILE                             # the machine
 
-Either writes a JSON record to FILE.
+Either writes a JSON record to FILE. With BENCHMARK_GPU set, it is of the card.
 """
 
 import importlib
@@ -19,7 +19,7 @@ from pathlib import Path
 import numpy as np
 import scipy.sparse as sp
 
-from . import load
+from . import gpu, load
 from .workload import Contender
 
 # Imported before the clock starts, with what each library would import on first use.
@@ -94,6 +94,9 @@ def measure_contender(name: str, scale: str, who: str) -> dict:
 
     start = time.perf_counter()
     fn, args, read = Contender(*workload.derivant(variant)) if ours else workload.peers[who]()
+    compiled = fn
+    if os.environ.get("BENCHMARK_GPU"):
+        fn, args, read = gpu.on_card(library, fn, args, read)
     result = fn(*args)
     setup = time.perf_counter() - start
 
@@ -105,12 +108,14 @@ def measure_contender(name: str, scale: str, who: str) -> dict:
         "setup": setup,
         "outputs": [fingerprint(array) for array in outputs],
         "bytes": sum(map(size_in_bytes, [*workload.args, *outputs])),
-        "workspace": int(fn.program(*args).workspace_bytes) if ours else None,
+        "workspace": int(compiled.program(*args).workspace_bytes) if ours else None,
     }
 
 
 def measure_machine() -> dict:
     """Bytes read and written a second by a copy, and operations a second by BLAS, on all cores."""
+    if os.environ.get("BENCHMARK_GPU"):
+        return gpu.measure_card(median_time)
     cores = os.cpu_count()
     source, target = np.ones((2, cores, 2**24 // cores))
     with ThreadPoolExecutor(cores) as pool:

@@ -186,7 +186,12 @@ def markdown(results: dict, rows: list[Row]) -> str:
         f"Scale {results['scale']:g}. A ratio is the fastest peer's time over ours. Set-up is the "
         "time to the first result with cold caches. Workspace is over input and output bytes."
     ]
-    if "error" not in machine:
+    if "card" in machine:
+        parts.append(
+            f"On {machine['card']}, with arguments and results in its memory. A floor is bytes "
+            f"over the {machine['bandwidth'] / 1e9:.0f} GB/s of a copy there."
+        )
+    elif "error" not in machine:
         parts.append(
             f"A floor is the larger of bytes over {machine['bandwidth'] / 1e9:.0f} GB/s and "
             f"operations over {machine['float64'] / 1e9:.0f} GFLOP/s "

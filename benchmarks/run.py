@@ -11,7 +11,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from benchmarks import BUILDERS, FAMILIES, load, report
+from benchmarks import BUILDERS, FAMILIES, gpu, load, report
 
 
 def measure(*task: str, timeout: float) -> dict:
@@ -60,7 +60,8 @@ def race(family: str, name: str, options, earlier: dict) -> dict:
     if options.peers_from:
         peers = earlier.get(name, {}).get("peers", {})
     else:
-        peers = {} if options.only_derivant else {who: enter(who) for who in workload.peers}
+        able = [who for who in workload.peers if not options.gpu or who.startswith(gpu.LIBRARIES)]
+        peers = {} if options.only_derivant else {who: enter(who) for who in able}
     return {
         "family": family,
         "operations": workload.operations,
@@ -83,6 +84,7 @@ def parse_options():
         default=["default", "opencl"],
         help="default and opencl, if not given; with no names, only the peers run",
     )
+    add("--gpu", action="store_true", help="race JAX and PyTorch with all data on the card")
     add("--scale", type=float, default=1.0, help="multiply each workload's work by this")
     add("--timeout", type=float, default=120, help="seconds for each contender (120)")
     add("--json", type=Path, metavar="FILE", help="write every measurement here")
@@ -95,6 +97,10 @@ def parse_options():
 
 def main() -> int:
     options, earlier = parse_options(), {}
+    if options.gpu:
+        os.environ["BENCHMARK_GPU"], options.backend = "1", ["opencl"]
+    else:
+        os.environ["JAX_PLATFORMS"] = "cpu"
     chosen = [
         (family, builder.__name__)
         for family, module in FAMILIES.items()

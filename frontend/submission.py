@@ -177,7 +177,8 @@ def specialise(
     if home:
         twins = vars(function).setdefault("_on_devices", {})
         function = twins.get(home) or twins.setdefault(home, type(function)(*function._recipe))
-    token = choice.resident.set(home and (drivers.described(home.device), home.queue.context))
+    place = (drivers.described(home.device), home.queue.context) if home else None
+    token = choice.resident.set(place)
     try:
         found = function._specialise(form, leaves, arrays)
     finally:

@@ -17,7 +17,8 @@ if native():
     TARGETS["native"] = {"DERIVANT_BACKEND": "native"}
 for driver, name in DRIVERS.items():
     TARGETS[driver] = {"DERIVANT_BACKEND": "opencl", "DERIVANT_DEVICE": name}
-for driver in list(DRIVERS)[:1]:
+if DRIVERS:
+    driver = os.environ.get("DERIVANT_TEST_GPU") or next(iter(DRIVERS))
     TARGETS["gpu"] = TARGETS[driver] | {"DERIVANT_SCHEDULE": "gpu"}
 
 

@@ -10,7 +10,16 @@ from derivant.computations.nodes import Call, Node, Reduction, origin
 from derivant.computations.routines import CUMSUM, CUMSUM_FROM_END
 from derivant.computations.terms import Terms
 from derivant.expressions import functions as fn
-from derivant.expressions.index import Index, Shape, axes_of, axes_read, clamp, identity, ravel
+from derivant.expressions.index import (
+    Index,
+    Lookup,
+    Shape,
+    axes_of,
+    axes_read,
+    clamp,
+    identity,
+    ravel,
+)
 from derivant.expressions.tables import tabulate
 from derivant.optimize.contraction import GRAM
 from derivant.optimize.schedule import costs
@@ -24,9 +33,11 @@ from derivant.optimize.schedule.tiles import MIN_SHARED_FOLD
 
 # A device is busy with this many work-groups for each of its compute units.
 _GROUPS_PER_CORE = 16
-# A sum is not cut into shorter chunks than this, nor is a segment left longer.
+# A sum is cut if it holds two chunks of the first length; a segment, if it exceeds the second.
 _MIN_CHUNK = 256
 _MAX_SEGMENT = 32
+# Fewer chunks would be unrolled into one work-item.
+_MIN_CHUNKS = 8
 _SCAN_BLOCK = 16
 # A tile evaluates a staged value once for about this many uses. Costlier values are stored.
 _TILE_REUSE = 64
@@ -139,10 +150,10 @@ class GpuPlanner(Planner):
             return super()._by_accumulation(node)
         source, depth = node.source, node.source.size // node.size
         axis = max(node.axes, key=source.shape.__getitem__)
-        chunks = min(_busy(self.target) // node.size, depth // _MIN_CHUNK, source.shape[axis])
+        chunks = min(_busy(self.target) // node.size, depth // _MIN_CHUNK)
         if chunks < 2:
             return None
-        step = source.shape[axis] // chunks
+        step = max(source.shape[axis] // max(chunks, _MIN_CHUNKS), 1)
         chunks, tail = divmod(source.shape[axis], step)
         cut = _along(source, axis, (chunks, step), lambda chunk, k: chunk * step + k)
         cut = layout.transpose(cut, [axis, *[k for k in range(cut.ndim) if k != axis]])
@@ -158,7 +169,10 @@ class GpuPlanner(Planner):
     def collided(self, parts: Terms, size: int) -> Node:
         """Collisions that are known now are sorted; others go to a row for each work-item."""
         static = [term for term in parts if term.is_static]
-        if not static or terms.entries(static) > max(64 * size, 2**20):
+        atoms = {atom for term in static for atom in term.index[0].compounds}
+        listed = sum(atom.source.size for atom in atoms if isinstance(atom, Lookup))
+        # The sorted table must not dwarf both the result and the tables that there are already.
+        if not static or terms.entries(static) > max(64 * size, 8 * listed, 2**20):
             return super().collided(parts, size)
         keys = np.concatenate([merging.positions(term, (size,)) for term in static])
         order = np.argsort(keys, kind="stable")

@@ -32,7 +32,7 @@ class Loop:
 Block = list[Scalar | Loop | Store]
 
 
-def _define(roots: Sequence[Scalar], bound: frozenset[Axis], known: set[Scalar]) -> Block:
+def define(roots: Sequence[Scalar], bound: frozenset[Axis], known: set[Scalar]) -> Block:
     """Define all that the roots need and that depends only on `bound` axes, adding it to `known`.
 
     Folds over one axis share a loop unless one needs the other.
@@ -53,7 +53,7 @@ def _define(roots: Sequence[Scalar], bound: frozenset[Axis], known: set[Scalar])
         block += values
         known.update(values)
         for axis, siblings in folds.items():
-            body = _define([fold.body for fold in siblings], bound | {axis}, set(known))
+            body = define([fold.body for fold in siblings], bound | {axis}, set(known))
             block.append(Loop(axis, body, siblings))
             known.update(siblings)
     return block
@@ -61,10 +61,10 @@ def _define(roots: Sequence[Scalar], bound: frozenset[Axis], known: set[Scalar])
 
 def nest(domain: Shape, stores: Sequence[Store]) -> Block:
     values, known, bound = [store.value for store in stores], set[Scalar](), frozenset[Axis]()
-    top = block = _define(values, bound, known)
+    top = block = define(values, bound, known)
     for axis in axes_of(domain):
         bound |= {axis}
-        body = _define(values, bound, known)
+        body = define(values, bound, known)
         block.append(Loop(axis, body))
         block = body
     block += stores

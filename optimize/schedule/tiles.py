@@ -8,7 +8,7 @@ from derivant.expressions.index import Axis, Index, axes_of, fixed
 from derivant.expressions.interning import postorder
 from derivant.expressions.scalar import Fold, Load, Scalar, walk
 from derivant.optimize.schedule.kernel import Kernel, Store, Target, task_axis
-from derivant.optimize.schedule.nests import Block, Loop, _define
+from derivant.optimize.schedule.nests import Block, Loop, define
 
 # Shorter folds are not worth a barrier.
 MIN_SHARED_FOLD = 16
@@ -59,11 +59,6 @@ def power_below(n: int) -> int:
 
 def _power_above(n: int) -> int:
     return 1 << max(n - 1, 0).bit_length()
-
-
-def straight(values: Sequence[Scalar], bound: frozenset[Axis]) -> Block:
-    """The values at one point, with no loops but folds."""
-    return _define(values, bound, set())
 
 
 def is_shared(loop: Loop) -> bool:
@@ -137,17 +132,16 @@ def adjacent(stores: Sequence[Store]) -> list[list[Store]]:
 def _staging(kernel: Kernel, loop: Loop, target: Target) -> Tiling | None:
     *others, column = axes_of(kernel.domain)
     choices = []
-    for row in others[::-1] or [None]:
-        axes = [column, row] if row else [column]
+    for axes in [[column, row] for row in others[::-1]] or [[column]]:
         shared, loads = staged(loop, [frozenset([axis]) for axis in axes])
         alike = [sum(axis not in x.axes for x in shared) for axis in axes]
         if shared and not runs_along(loads, loop.axis, [column]):
-            choices.append((all(alike), row.extent if row else 0, axes, alike))
+            choices.append((all(alike), axes[-1].extent, axes, alike))
     if not choices:
         return None
     is_product, _, axes, alike = max(choices, key=lambda choice: choice[:2])
     rows = _power_above(axes[1].extent) if others else 1
-    if not all(alike[:1]):
+    if not alike[0]:
         rows = min(rows, max(target.group // _WARP, 1))
     elif others:
         rows = min(rows, power_below(math.isqrt(target.group))) if is_product else 1
@@ -181,7 +175,7 @@ def tile(kernel: Kernel, target: Target) -> Tiling | None:
     if is_scattered(kernel) or (kernel.operations < target.parallel_work and kernel.tasks == 1):
         return None
     axes, points = axes_of(kernel.domain), math.prod(kernel.domain)
-    loops = _shared_loops(straight([store.value for store in kernel.stores], frozenset(axes)))
+    loops = _shared_loops(define([store.value for store in kernel.stores], frozenset(axes), set()))
     longest, width = max(loops, key=lambda loop: loop.axis.extent, default=None), 1
     if longest:
         if axes and (tiling := _staging(kernel, longest, target)):

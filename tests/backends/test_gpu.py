@@ -103,14 +103,17 @@ def test_running_out_of_memory_leaves_the_function_usable(memory, monkeypatch):
     np.testing.assert_allclose(f(X), np.sin(X))
 
 
-def test_the_largest_allocation_is_respected(memory):
+def test_the_largest_allocation_is_respected(memory, monkeypatch):
+    monkeypatch.setattr(memory, "largest", X.nbytes - 1)
+    with pytest.raises(dv.DerivantError, match=f"{X.nbytes:,} bytes in one piece"):
+        dv.jit(np.sum)(X)
+    monkeypatch.delenv("DERIVANT_SCHEDULE")
     with pytest.raises(dv.DerivantError, match="in one piece"):
-        with memory.needing([memory.device.max_mem_alloc_size + 1]):
-            pass
+        dv.jit(np.sum)(X)
 
 
 def test_hundreds_of_arguments_and_results(compiled_backend):
-    f = dv.jit(lambda *xs: tuple(a * b for a, b in zip(xs, xs[1:])))
+    f = dv.jit(lambda *xs: tuple(xs[k] * xs[k + 1] for k in range(299)))
     xs = X[:300]
     np.testing.assert_allclose(f(*xs), xs[:-1] * xs[1:])
 
