@@ -16,7 +16,7 @@ from derivant.computations.loops import index_checks
 from derivant.computations.nodes import Constant, Node, Variable, walk
 from derivant.expressions.errors import DerivantError
 from derivant.expressions.formula import Formula
-from derivant.expressions.interning import data
+from derivant.expressions.interning import data, uncollected
 from derivant.expressions.timing import span
 from derivant.optimize import optimize
 from derivant.optimize.pipeline import values_only
@@ -50,6 +50,7 @@ def _written(outputs: Sequence[Node], sparse: Sequence[bool]) -> list[Node]:
     return written
 
 
+@uncollected()
 def compile_graph(
     inputs: Sequence[Variable], outputs: Sequence[Node], sparse: Sequence[bool], backend: str | None
 ) -> Program:

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 
 from derivant.computations import build, layout, terms
-from derivant.computations.merging import consolidate, merge
+from derivant.computations.merging import consolidate, merge, within_budget
 from derivant.computations.nodes import Gather, Node, Part, Scan, origin, transforming, walk
 from derivant.computations.strategies import STRATEGIES, Casting
 from derivant.computations.terms import Terms
@@ -68,6 +68,8 @@ def forward(seeds: Mapping[Node, Terms], outputs: Sequence[Node], tail: Shape) -
         for node in active_nodes(outputs, seeds):
             if node not in seeds:
                 origin.line = node.line
+                if isinstance(node, Gather) and (source := node.source) in deltas:
+                    deltas[source] = within_budget(deltas[source], source.shape, tail)
                 deltas[node] = _push(node, [deltas.get(x, []) for x in node.operands], tail)
     return [deltas.get(output, []) for output in outputs]
 

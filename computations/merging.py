@@ -27,6 +27,7 @@ from derivant.expressions.index import (
 
 # How many terms may read each row before a gather, which multiplies them, collapses them.
 _TERMS_PER_ROW = 48
+_MAX_TERMS = 256
 # The largest static mask that is worked out at compile time.
 _MAX_KNOWN_MASK = 2**28
 
@@ -74,6 +75,11 @@ def _anchored(term: Term) -> tuple[Hashable, list[int]]:
 def _merge_boxes(boxes: list[tuple[Term, list[int]]]) -> Terms:
     """Terms that overlap are padded to a common box."""
     first, first_corner = boxes[0]
+    if all(term.domain == first.domain and corner == first_corner for term, corner in boxes):
+        own = identity(first.domain)
+        return [
+            _overlaid([Term(t.value, own, t.mask) for t, _ in boxes], first.domain, first.index)
+        ]
     rank = range(len(first.domain))
     low = [min(corner[k] for _, corner in boxes) for k in rank]
     hull = tuple(max(corner[k] + t.domain[k] for t, corner in boxes) - low[k] for k in rank)
@@ -174,20 +180,25 @@ def _reads_of_rows(term: Term, rank: int) -> int:
     return math.prod(axis.extent for axis in axes)
 
 
-def _collapse(parts: Terms, shape: Shape, tail: Shape) -> Terms:
+def within_budget(parts: Terms, shape: Shape, tail: Shape) -> Terms:
+    """The terms, collapsed into a band, a table or a dense term if too many read each row."""
+    rows = math.prod(shape)
+    reads = sum(_reads_of_rows(term, len(shape)) for term in parts) if len(parts) > 2 else 0
+    spanning = sum(term.value.size > _TERMS_PER_ROW for term in parts)
+    if (reads <= _TERMS_PER_ROW * rows and spanning <= _MAX_TERMS) or rows <= _TERMS_PER_ROW:
+        return parts
     static = [term for term in parts if term.is_static]
     rest = [term for term in parts if not term.is_static]
-    if not static or entries(static) >= math.prod(shape + tail) * 2:
-        return [_overlaid(parts, shape + tail, identity(shape + tail))]
-    return (_as_band(static, shape, tail) or _as_table(static, shape + tail)) + rest
+    if static and (band := _as_band(static, shape, tail)):
+        return band + rest
+    if static and entries(static) < 2 * math.prod(shape + tail):
+        return _as_table(static, shape + tail) + rest
+    return [_overlaid(parts, shape + tail, identity(shape + tail))]
 
 
 def gather(parts: Terms, index: IndexMap, shape: Shape, source: Shape, tail: Shape) -> Terms:
     """Read the leading dimensions, of shape `source`, through `index`, into `shape`."""
-    rank = len(source)
-    reads = sum(_reads_of_rows(term, rank) for term in parts) if len(parts) > 2 else 0
-    if reads > _TERMS_PER_ROW * math.prod(source) and math.prod(source) > _TERMS_PER_ROW:
-        parts = _collapse(parts, source, tail)
+    rank, parts = len(source), within_budget(parts, source, tail)
     found: Terms = []
     joined: Terms = []
     for term in parts:

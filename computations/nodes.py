@@ -18,7 +18,7 @@ import numpy as np
 from derivant.expressions.errors import SourceLine, user_line
 from derivant.expressions.formula import INDEX, Expression, ScalarFunction
 from derivant.expressions.index import Index, IndexMap, Shape, axes_read
-from derivant.expressions.interning import Data, Interned, data, postorder
+from derivant.expressions.interning import Data, Interned, number, postorder
 
 
 class _Origin(threading.local):
@@ -55,7 +55,7 @@ class Node(Expression):
 
     @staticmethod
     def literal(value: Any, dtype: np.dtype) -> Node:
-        return Constant((), data(np.asarray(value).astype(dtype)))
+        return Constant((), number(value, dtype))
 
     @staticmethod
     def apply(function: ScalarFunction, *operands: Any, dtype: np.dtype | None = None) -> Node:

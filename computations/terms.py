@@ -152,14 +152,16 @@ def assemble(terms: Terms, shape: Shape, dtype: np.dtype) -> Node:
 
 def at_rows(node: Node, term: Term) -> Node:
     """The node, read at the leading dimensions of the term's index."""
-    return gather(node, term.index[: node.ndim], term.domain)
+    return gather(node, term.index[: node.ndim], term.domain) if node.shape or term.domain else node
 
 
 def scale(terms: Terms, factor: Node, condition: Node | None = None) -> Terms:
     """Multiply elementwise, keeping only where `condition` holds."""
     scaled = []
     for term in terms:
-        value, mask = apply(fn.multiply, at_rows(factor, term), term.value), term.mask
+        value, mask = term.value, term.mask
+        if factor.number != 1:
+            value = apply(fn.multiply, at_rows(factor, term), value)
         if condition is not None and condition.number != 1:
             holds = at_rows(condition, term)
             mask = holds if mask is None else apply(fn.bitwise_and, mask, holds)

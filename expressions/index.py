@@ -278,7 +278,9 @@ def clamp(index: Index, extent: int) -> Index:
 def lookup(source: Any, index: Index, extent: int) -> Index:
     if isinstance(source, Data) and not index.terms:
         return fixed(source.array.flat[index.offset])
-    return _atom(Lookup(source, index, extent))
+    # A run-time index stays even where it can only be 0, so that it is still checked.
+    atom = Lookup(source, index, extent)
+    return _atom(atom) if isinstance(source, Data) else Index(0, ((atom, 1),))
 
 
 @lru_cache(maxsize=4096)

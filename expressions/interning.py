@@ -1,25 +1,50 @@
 """Immutable values that exist once, so that equality is identity."""
 
+import gc
 import hashlib
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from _weakref import _remove_dead_weakref  # type: ignore[attr-defined]
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import numpy as np
 
 T = TypeVar("T")
 
-_table: weakref.WeakValueDictionary[tuple, Any] = weakref.WeakValueDictionary()
+
+class _Entry(weakref.ref):
+    __slots__ = ("key",)
+    key: tuple
+
+
+# A weak table, spelled out because every operation of the compiler goes through it.
+_table: dict[tuple, _Entry] = {}
 _lock = threading.RLock()
 
 
-def _intern(key: tuple, build: Callable[..., T], *arguments: Any) -> T:
+def _forget(entry: _Entry, table: dict = _table, remove: Any = _remove_dead_weakref) -> None:
+    remove(table, entry.key)
+
+
+def _find(key: tuple) -> Any:
+    entry = _table.get(key)
+    return None if entry is None else entry()
+
+
+def _insert(key: tuple, value: Any) -> Any:
+    """The value now in the table: this one, unless another thread was first."""
+    entry = _Entry(value, _forget)
+    entry.key = key
+    if _table.setdefault(key, entry) is entry:
+        return value
     with _lock:
-        found = _table.get(key)
-        if found is None:
-            found = _table[key] = build(*arguments)
-        return found
+        if (found := _find(key)) is not None:
+            return found
+        _table[key] = entry
+        return value
 
 
 class Interning(type):
@@ -27,11 +52,12 @@ class Interning(type):
 
     def __call__(cls, *fields: Any) -> Any:
         key = (cls, *fields)
-        found = _table.get(key)
-        if found is None:
-            found = _intern(key, super().__call__, *fields)
-            found.fields = fields
-        return found
+        entry = _table.get(key)
+        if entry is not None and (found := entry()) is not None:
+            return found
+        built = type.__call__(cls, *fields)
+        built.fields = fields
+        return _insert(key, built)
 
 
 class Interned(metaclass=Interning):
@@ -57,7 +83,31 @@ class Data:
 def data(array: np.ndarray | np.generic) -> Data:
     array = np.asarray(array, order="C")
     digest = array.tobytes() if array.nbytes <= 32 else hashlib.sha256(array.data).digest()
-    return _intern((array.dtype, array.shape, digest), Data, array, digest)
+    key = (array.dtype, array.shape, digest)
+    return _find(key) or _insert(key, Data(array, digest))
+
+
+def number(value: Any, dtype: np.dtype) -> Data:
+    # Zeros and NaNs that differ in their bits compare alike, or unlike themselves.
+    is_plain = type(value) in (int, bool) or (type(value) is float and value == value != 0)
+    return (_number if is_plain else _number.__wrapped__)(value, dtype)
+
+
+@lru_cache(maxsize=1024, typed=True)
+def _number(value: Any, dtype: np.dtype) -> Data:
+    return data(np.asarray(value).astype(dtype))
+
+
+@contextmanager
+def uncollected() -> Iterator[None]:
+    """Pause the cycle collector, whose scans of a growing graph cost as much as building it."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def postorder(roots: Iterable[T], children: Callable[[T], Sequence[T]]) -> list[T]:

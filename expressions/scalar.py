@@ -13,7 +13,7 @@ from derivant.expressions.algebra import prune, without_sign
 from derivant.expressions.equations import never_holds
 from derivant.expressions.formula import BOOL, INDEX, Expression, Formula, ScalarFunction
 from derivant.expressions.index import ZERO, Axis, Index
-from derivant.expressions.interning import Data, data, postorder
+from derivant.expressions.interning import Data, data, number, postorder
 
 
 class Scalar(Expression):
@@ -25,10 +25,12 @@ class Scalar(Expression):
 
     @staticmethod
     def literal(value: Any, dtype: np.dtype) -> Scalar:
-        return Literal(data(np.asarray(value).astype(dtype)))
+        return Literal(number(value, dtype))
 
     @staticmethod
     def apply(function: ScalarFunction, *operands: Any, dtype: np.dtype | None = None) -> Scalar:
+        if function is fn.multiply and operands[0] is operands[1]:
+            operands = (_in_order(operands[0]),) * 2
         if function.is_commutative and operands[0].weight > operands[1].weight:
             operands = operands[::-1]
         scalar = Apply(
@@ -107,6 +109,13 @@ class Fold(Scalar):
         self.weight = hash((combine.weight, axis.extent, body.weight))
 
 
+def _in_order(x: Scalar) -> Scalar:
+    """b - a for a - b, where that is canonical: their squares are then one expression."""
+    if x.function is fn.subtract and x.operands[0].weight > x.operands[1].weight:
+        return Apply(fn.subtract, x.operands[::-1], x.dtype)
+    return x
+
+
 def position(index: Index) -> Scalar:
     return Position(index) if index.terms else Scalar.literal(index.offset, INDEX)
 
@@ -114,7 +123,7 @@ def position(index: Index) -> Scalar:
 def is_zero(index: Index) -> Scalar:
     if never_holds((index, ZERO)) or not index.terms:
         return Scalar.literal(index is ZERO, BOOL)
-    return IsZero(index)
+    return IsZero(index if index.terms[0][1] > 0 else index * -1)
 
 
 def load(buffer: Any, index: Index) -> Scalar:

@@ -8,6 +8,7 @@ import numpy as np
 
 from derivant import backends, shortcuts, tracing, trees
 from derivant.computations import build
+from derivant.expressions.interning import uncollected
 from derivant.expressions.timing import span
 from derivant.optimize.sparsity import pattern_variables
 from derivant.tensor import Tensor
@@ -18,6 +19,7 @@ from derivant.tracing.guards import checker
 class Specialisation:
     """`pinned` are the positions of the leaves whose values, not only shapes, it is made for."""
 
+    @uncollected()
     def __init__(
         self,
         function: Callable[..., Any],

@@ -34,6 +34,8 @@ from derivant.optimize.schedule.kernel import Target
 _LONGEST_UNROLLED = 7
 # Up to this many pieces are told apart by their formulas, rather than by listing their entries.
 _MAX_FORMULAS = 32
+# Past both of these sizes there is a row for each core, rather than for each of many tasks.
+_MAX_FINE_ROW, _MAX_FINE_ROWS = 2**10, 2**16
 
 
 class Piece(NamedTuple):
@@ -109,7 +111,7 @@ def accumulated(
     # The rows must cost less to clear and add up than the entries do to compute.
     affordable = max(1, 2 * math.prod(domain) * len(pieces) // size)
     tasks = task_count(domain, work, target)
-    if tasks * 32 > affordable:
+    if tasks * 32 > affordable or (size > _MAX_FINE_ROW and tasks * size > _MAX_FINE_ROWS):
         tasks = min(tasks, affordable, target.cores * max(target.group, 1))
     rows = Partials(tuple(pieces), combine, tasks, size)
     return build.reduce(combine, rows, [0])

@@ -31,6 +31,7 @@ _MAX_TILED_WORK = 2**30
 # Smaller sums stay inside the kernel that reads them.
 _MIN_ACCUMULATED = 2**11
 _MAX_INNER_POINTS = 2**12
+_MIN_PAIRS_RESULTS = 64
 
 
 def accumulator_dtype(node: Reduction, target: Target) -> np.dtype:
@@ -113,8 +114,13 @@ class Planner(dict[Node, Node]):
         looped = [k for k in self.estimates.memory_order(source) if k not in short]
         if source.size < _MIN_ACCUMULATED or not looped or looped[0] not in node.axes:
             return None
+        # All pairs of a small array stream nothing, and many results are enough to share out.
+        is_pairs = self.estimates[source].source_size * _MIN_PAIRS_RESULTS <= source.size
+        if is_pairs and node.size >= _MIN_PAIRS_RESULTS * len(node.shape) > 0:
+            return None
         folded = [k for k in node.axes if k != looped[0]]
-        if math.prod(source.shape[k] for k in folded if k in looped) <= _MAX_INNER_POINTS:
+        inner_points = math.prod(source.shape[k] for k in folded if k in looped)
+        if inner_points <= _MAX_INNER_POINTS and not is_pairs:
             folded = [k for k in folded if k in short]
         inner = build.reduce(node.combine, source, folded)
         if folded:
