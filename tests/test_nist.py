@@ -1,5 +1,6 @@
 """NIST's Statistical Reference Datasets for nonlinear regression, read from ../shared/nist-strd."""
 
+import os
 import re
 from pathlib import Path
 
@@ -12,7 +13,9 @@ import derivant as dv
 FOLDER = Path(__file__).resolve().parents[2] / "shared" / "nist-strd"
 NAMES = sorted(path.stem for path in FOLDER.glob("*.dat"))
 
-pytestmark = pytest.mark.skipif(not NAMES, reason=f"the NIST datasets are not in {FOLDER}")
+pytestmark = pytest.mark.skipif(
+    not NAMES and not os.environ.get("CI"), reason=f"the NIST datasets are not in {FOLDER}"
+)
 
 
 def read(name):
