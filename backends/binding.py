@@ -33,7 +33,7 @@ long long PyLong_AsLongLongAndOverflow(void *, int *);
 
 static void **numpy, *ndarray, *float64, *dtypes[BLOCKS];
 static char *constants;
-static const int *serial;
+static Spread *spread;
 
 static void *held(void *object) {{ Py_IncRef(object); return object; }}
 """
@@ -46,18 +46,18 @@ static void *launch(void *self, Array *const *arguments, intptr_t count) {
   long long stop = PyLong_AsLongLongAndOverflow(arguments[1], &overflow);
   for (int k = 0; k < BLOCKS; k++) blocks[k] = arguments[k + 2]->data;
   void *thread = PyEval_SaveThread();
-  for (; entry < stop; entry++) entries[entry](blocks, *serial);
+  for (; entry < stop; entry++) entries[entry](blocks, spread);
   PyEval_RestoreThread(thread);
   return held(&_Py_NoneStruct);
 }
 
-void *bind(void *context, const int *is_serial, int which) {
+void *bind(void *context, Spread *shared_spread, int which) {
   numpy = PyCapsule_GetPointer(PyTuple_GetItem(context, 0), 0);
   ndarray = PyTuple_GetItem(context, 1);
   float64 = PyTuple_GetItem(context, 2);
   constants = ((Array *)PyTuple_GetItem(context, 3))->data;
   for (int k = 0; k < BLOCKS - 2; k++) dtypes[k] = PyTuple_GetItem(context, 4 + k);
-  serial = is_serial;
+  spread = shared_spread;
   static Method methods[] = {{"launch", launch, FASTCALL}, {"direct", DIRECT, FASTCALL}};
   return PyCFunction_NewEx(&methods[which], context, 0);
 }
@@ -110,7 +110,7 @@ def _direct(module: Module, entries: int) -> str:
         lines += _accept(k, shape, dtype)
     for k, (shape, _) in enumerate(module.outputs):
         lines += _allocate(k, inputs + k, shape)
-    calls = [f"for (int k = 0; k < {entries}; k++) entries[k](blocks, *serial);"]
+    calls = [f"for (int k = 0; k < {entries}; k++) entries[k](blocks, spread);"]
     if module.operations > _MAX_LOCKED_OPERATIONS:
         calls = ["void *thread = PyEval_SaveThread();", *calls, "PyEval_RestoreThread(thread);"]
     unwrap = "((void *(*)(void *))numpy[UNWRAP_SCALAR])"
@@ -138,7 +138,7 @@ def binding(module: Module) -> str:
             f"#define BLOCKS {len(module.inputs) + len(module.outputs) + 2}",
             f"#define DIRECT {'direct' if is_direct else 0}",
             _INTERFACE,
-            f"static void (*const entries[])(char *const *, int) = {{{', '.join([*entries, '0'])}}};",
+            f"static void (*const entries[])(char *const *, Spread *) = {{{', '.join([*entries, '0'])}}};",
             _direct(module, len(entries)) if is_direct else "",
             _LAUNCH,
         ]

@@ -15,8 +15,8 @@ class Dialect:
     # A vector of booleans has all bits of a lane set, or none. A kernel picks the lanes' size.
     mask: np.dtype = np.dtype(np.int64)
     memory = ""
-    # A dialect either spreads a loop of tasks over threads itself, or is launched once a task.
-    parallel_loop = ""
+    # A dialect either spreads a kernel's tasks over threads itself, or is launched once a task.
+    spreads_tasks = False
     task = ""
 
     def __init__(self) -> None:
@@ -158,10 +158,14 @@ _FMA = {
 class C(Dialect):
     """C99 with the vector types of GCC and Clang."""
 
-    parallel_loop = "#pragma omp parallel for schedule(static) if (!serial)"
+    spreads_tasks = True
 
     def __init__(self) -> None:
-        self.declarations = {"#include <math.h>\n#include <stdint.h>": None}
+        self.declarations = {
+            "#include <math.h>\n#include <stdint.h>\n"
+            "typedef void Task(char *const *blocks, int64_t task);\n"
+            "typedef void Spread(Task *task, char *const *blocks, int64_t count);": None
+        }
 
     def element(self, dtype: np.dtype) -> str:
         if dtype.kind == "f":
@@ -178,9 +182,9 @@ class C(Dialect):
         ] = None
         return name
 
-    def entry(self, name: str, blocks: Sequence[int]) -> list[str]:
+    def entry(self, name: str, blocks: Sequence[int], last: str = "Spread *spread") -> list[str]:
         pointers = [f"  char *b{block} = blocks[{block}];" for block in blocks]
-        return [f"static void {name}(char *const *blocks, int serial) {{", *pointers]
+        return [f"static void {name}(char *const *blocks, {last}) {{", *pointers]
 
     def pack(self, values: Sequence[str], dtype: np.dtype) -> str:
         return f"({self.vector(dtype, len(values))}){{{', '.join(values)}}}"

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from derivant.backends.dialects import Dialect
+from derivant.backends.dialects import C, Dialect
 from derivant.backends.printer import Body, KernelPrinter
 from derivant.computations.nodes import Node, Variable
 from derivant.expressions.errors import SourceLine
@@ -212,10 +212,11 @@ class ModulePrinter:
                 yield from self._in_sequence(step.steps, depth + 1)
                 yield f"{indent}}}"
             elif isinstance(step, Kernel) and step.tasks > 1:
-                if self._is_parallel(step):
-                    yield f"{indent}{self.dialect.parallel_loop}"
-                loop = f"for ({long} task = 0; task < {step.tasks}; task++)"
-                yield f"{indent}{loop} {self._call(step, 'task')}"
+                assert isinstance(self.dialect, C)
+                name = f"tasks_{self.numbers[step]}"
+                head = self.dialect.entry(name, self._blocks([step]), f"{long} task")
+                self.entries.append("\n".join([*head, f"  {self._call(step, 'task')}", "}"]))
+                yield f"{indent}spread({name}, blocks, {step.tasks});"
             elif isinstance(step, Kernel):
                 yield indent + self._call(step, "0")
 
@@ -249,7 +250,7 @@ class ModulePrinter:
                 operands,
                 self._window(step.result),
             )
-        needs_tasks = self._is_parallel(step) and not self.dialect.parallel_loop
+        needs_tasks = self._is_parallel(step) and not self.dialect.spreads_tasks
         if isinstance(step, Kernel):
             return self._launch([step], step.tasks) if needs_tasks else None
         if needs_tasks or any(isinstance(leaf, HostCall) for leaf in leaves(step.steps)):
@@ -263,7 +264,7 @@ class ModulePrinter:
         for step in steps:
             own = self._own_action(step)
             length = sum(self.kernels[self.numbers[x]].source.count("\n") for x in leaves([step]))
-            is_long = lines + length > _MAX_LAUNCH_LINES or bool(self.dialect.parallel_loop)
+            is_long = lines + length > _MAX_LAUNCH_LINES or self.dialect.spreads_tasks
             if waiting and (own or is_long):
                 actions.append(self._launch(waiting))
                 waiting, lines = [], 0

@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 from numpy._core import _multiarray_umath as numpy_core  # type: ignore[attr-defined]
 
-from derivant.backends import memory
+from derivant.backends import memory, threads
 from derivant.backends.binding import binding, entry_names, has_direct
 from derivant.backends.dialects import C
 from derivant.backends.module import Action, HostLoop, Launch, Module, unrolled
@@ -30,19 +30,32 @@ from derivant.optimize.schedule.kernel import Target
 
 _FLAGS = ["-shared", "-fPIC", "-pipe", "-w", "-fwrapv", "-ffp-contract=off", "-fno-math-errno"]
 _FLAGS += ["-fno-trapping-math", "-march=native" if "86" in platform.machine() else "-mcpu=native"]
-# Apple's compiler has no OpenMP, and its linker must be told that Python's symbols come later.
-_FLAGS += ["-undefined", "dynamic_lookup"] if sys.platform == "darwin" else ["-fopenmp"]
+_FLAGS += ["-fopenmp-simd", "-pthread"]
+# Apple's linker must be told that Python's symbols come later.
+_FLAGS += ["-undefined", "dynamic_lookup"] if sys.platform == "darwin" else []
 # Optimising takes time that grows faster than the source: (most lines, level).
 _LEVELS = [(3000, "-O2"), (30_000, "-O1")]
 
-# OpenMP's threads do not survive a fork, so a forked child runs its tasks in turn.
-_serial = ctypes.c_int(0)
-# The first library with parallel loops is never closed, which keeps OpenMP's own loaded.
-_pinned: list[ctypes.PyDLL] = []
+# The first library that has tasks to spread is never closed: its threads serve all the others.
+_with_threads: list[ctypes.PyDLL] = []
 
 
-def _after_fork() -> None:
-    _serial.value = 1
+def _has_tasks(module: Module) -> bool:
+    return "spread(tasks_" in module.source
+
+
+def _spreader(module: Module, path: Path) -> Any:
+    if not _has_tasks(module):
+        return None
+    if not _with_threads:
+        library = ctypes.PyDLL(str(path))
+        ctypes.c_int.in_dll(library, "helpers").value = threads.helper_count(_cores())
+        _with_threads.append(library)
+    return _with_threads[0].share_out
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def _closer(library: ctypes.PyDLL) -> object:
@@ -59,11 +72,7 @@ class NativeExecutable:
     def __init__(self, module: Module, path: Path) -> None:
         self.module, self.source = module, module.source
         self.workspace_bytes = module.workspace_bytes
-        # Threads that spin for long after a kernel slow the BLAS call that follows it.
-        os.environ.setdefault("GOMP_SPINCOUNT", "10000")
-        library = ctypes.PyDLL(str(path))
-        if not _pinned and C.parallel_loop in module.source:
-            _pinned.append(ctypes.PyDLL(str(path)))
+        library, spread = ctypes.PyDLL(str(path)), _spreader(module, path)
         bind = library.bind
         bind.restype, bind.argtypes = (
             ctypes.py_object,
@@ -72,10 +81,10 @@ class NativeExecutable:
         dtypes = [np.dtype(dtype.name) for _, dtype in (*module.inputs, *module.outputs)]
         context = (numpy_core._ARRAY_API, np.ndarray, np.float64, module.constants, *dtypes)
         context += (_closer(library),)
-        self._launch = bind(context, ctypes.byref(_serial), 0)
+        self._launch = bind(context, spread, 0)
         self.direct: Callable[..., Any] | None = None
         if has_direct(module):
-            self.direct = bind(context, ctypes.byref(_serial), 1)
+            self.direct = bind(context, spread, 1)
         self._numbers = {name: k for k, name in enumerate(entry_names(module))}
         self._steps = self._joined(module.actions)
 
@@ -126,7 +135,7 @@ class Native:
         self.compiler = compiler
         features = tuple(name for name, has in numpy_core.__cpu_features__.items() if has)
         lanes = 8 if "AVX512_SKX" in features else 4 if "AVX2" in features else 2
-        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else 1
+        cores = _cores()
         self.target = Target(
             cores, lanes, 2**17, registers=4 * lanes * ("FMA3" in features and lanes > 2)
         )
@@ -134,7 +143,6 @@ class Native:
         program = os.stat(compiler[0])
         self.key = (self.target, features, compiler, program.st_mtime, platform.libc_ver())
         self.key += (sys.implementation.cache_tag, sys.abiflags)
-        os.register_at_fork(after_in_child=_after_fork)
 
     def dialect(self) -> C:
         return C()
@@ -145,12 +153,12 @@ class Native:
         with tempfile.TemporaryDirectory(prefix="derivant-") as folder:
             path = Path(folder, "kernels.so")
             command = [*self.compiler, level, *_FLAGS, "-x", "c", "-", "-o", str(path), "-lm"]
-            source = module.source + binding(module)
+            source = module.source + threads.SOURCE * _has_tasks(module) + binding(module)
             result = subprocess.run(command, input=source, capture_output=True, text=True)
             if result.returncode:
                 raise DerivantError(
                     f"The C compiler {self.compiler[0]} failed:\n{result.stderr[:4000]}",
-                    'Set CC to a GCC or Clang with OpenMP, or use backend="opencl" or "numpy".',
+                    'Set CC to GCC or Clang, or use backend="opencl" or "numpy".',
                 )
             return NativeExecutable(module, path), path.read_bytes()
 
