@@ -16,6 +16,7 @@ from derivant.computations.nodes import Node, Variable
 from derivant.expressions.errors import SourceLine
 from derivant.expressions.formula import INDEX
 from derivant.expressions.index import Shape
+from derivant.expressions.interning import Data
 from derivant.expressions.timing import span
 from derivant.optimize.schedule import schedule
 from derivant.optimize.schedule.buffers import pack
@@ -118,6 +119,8 @@ class Module(NamedTuple):
     operations: int
     # For arguments and results that kernels find in the workspace instead: where, by block.
     packed: dict[int, int]
+    # The arrays that `constants` is made of.
+    tables: Sequence[Window] = ()
 
 
 def _operations(steps: Sequence[Step]) -> int:
@@ -299,5 +302,10 @@ def generate(
         plan.workspace_bytes,
         _operations(plan.steps),
         packed,
+        [
+            Window(*address, (x.size,), x.dtype, (x.dtype.itemsize,))
+            for x, address in plan.addresses.items()
+            if isinstance(x, Data)
+        ],
     )
     return module, printer.kernels

@@ -41,11 +41,13 @@ if TYPE_CHECKING:
     from derivant.display.profiling import profile
     from derivant.display.rewriting import rewrites
     from derivant.display.sparsity import spy
+    from derivant.exporting import export
     from derivant.submission import to_device
     from derivant.symbolic import from_sympy, lambdify, to_sympy
 
 # Names whose modules are slow to import, and so are loaded on first use.
 _LAZY = {
+    "export": "exporting",
     "from_sympy": "symbolic",
     "graph": "display.graphs",
     "lambdify": "symbolic",
@@ -70,6 +72,7 @@ __all__ = [
     "custom_derivative",
     "debug_nans",
     "devices",
+    "export",
     "fixed_point",
     "fori_loop",
     "from_sympy",

@@ -121,7 +121,9 @@ def _segment_sums(values: Node, places: np.ndarray, keys: np.ndarray, size: int)
     return build.add_all([layout.block(sums, [0], (size,)), theirs])
 
 
-class GpuPlanner(Planner):
+class StandalonePlanner(Planner):
+    """Products and running sums as kernels, for a target that has no library for them."""
+
     def __missing__(self, node: Node) -> Node:
         if not isinstance(node, Call) or node.routine not in (CUMSUM, CUMSUM_FROM_END, GRAM):
             return super().__missing__(node)
@@ -144,6 +146,8 @@ class GpuPlanner(Planner):
     def _by_blas(self, node: Reduction) -> None:
         return None
 
+
+class GpuPlanner(StandalonePlanner):
     def _by_accumulation(self, node: Reduction) -> Node | None:
         """Work-items keep a few totals in registers. More totals are summed in chunks."""
         if len(short_axes(node.shape)) == node.ndim:

@@ -30,6 +30,8 @@ class Target(NamedTuple):
     local_bytes: int = 0
     # How many memory blocks a launch can take, if there is a limit.
     max_blocks: int | None = None
+    # Without the host's libraries, products and running sums become kernels.
+    has_libraries: bool = True
 
 
 @dataclass(frozen=True, eq=False)

@@ -35,7 +35,7 @@ from derivant.expressions.index import (
 )
 from derivant.expressions.interning import postorder
 from derivant.optimize.schedule.fusion import Fusion
-from derivant.optimize.schedule.gpu import GpuFusion
+from derivant.optimize.schedule.gpu import GpuFusion, StandalonePlanner
 from derivant.optimize.schedule.groups import onward
 from derivant.optimize.schedule.kernel import Buffer, HostCall, Place, Repeat, Step, Target, View
 from derivant.optimize.schedule.registers import Tiles
@@ -137,6 +137,8 @@ def lower(
     """Steps that write each output to its place, from the places of the variables."""
     kind = GpuFusion if context.target.group else Fusion
     fusion = kind(context.target, context.traffic_bytes, context.buffer, dict(given.items()))
+    if not context.target.has_libraries:
+        fusion.planner = StandalonePlanner(context.target)
     planner = fusion.planner
 
     @cache
