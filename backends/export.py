@@ -50,6 +50,11 @@ _PORTABILITY = """\
 #pragma STDC FP_CONTRACT OFF
 #endif"""
 
+_IN_TURN = """\
+static void in_turn(Task *task, char *const *blocks, int64_t count) {
+  for (int64_t k = 0; k < count; k++) task(blocks, k);
+}"""
+
 
 class _Array(NamedTuple):
     """A block that the caller provides. For a sparse result it holds the CSR values."""
@@ -59,13 +64,6 @@ class _Array(NamedTuple):
     node: Node
     shape: Shape
     pattern: dict[str, np.ndarray]
-
-
-class _SerialC(C):
-    parallel_loop = "/* These tasks are independent. */"
-
-    def entry(self, name: str, blocks: Sequence[int]) -> list[str]:
-        return [f"static void {name}(char *const *blocks) {{", *super().entry(name, blocks)[1:]]
 
 
 def _arrays(program: Program) -> list[_Array]:
@@ -172,7 +170,7 @@ def _definition(name: str, arrays: Sequence[_Array], module: Module) -> str:
     blocks = [f"(char *){'&' * _is_number(x)}{x.name}" for x in arrays]
     blocks += ["(char *)&constants" if module.tables else "0", "(char *)workspace"]
     lines = [f"char *const blocks[] = {{{', '.join(blocks)}}};"]
-    lines += [f"{launch.name}(blocks);" for launch in unrolled(module.actions)]
+    lines += [f"{launch.name}(blocks, in_turn);" for launch in unrolled(module.actions)]
     for flags in [x.node for x in arrays if x.role == "checks"]:
         lines.insert(0, f"{_element(flags.dtype)} failed[{flags.size}];")
         lines.append(f"for (int k = 0; k < {flags.size}; k++) if (failed[k]) return 1;")
@@ -182,14 +180,14 @@ def _definition(name: str, arrays: Sequence[_Array], module: Module) -> str:
 def to_c(program: Program, name: str) -> dict[str, bytes]:
     """A header, and a source file that repeats it and so compiles alone."""
     arrays = _arrays(program)
-    module = _module(program, arrays, _SerialC(), _ANY_PROCESSOR)
+    module = _module(program, arrays, C(), _ANY_PROCESSOR)
     header = _header(name, arrays, module)
     patterns = [
         f"{declaration} = {_initialiser(values)};"
         for array in arrays
         for declaration, values in _pattern(name, array).items()
     ]
-    parts = [header, _PORTABILITY, module.source, *_constants(module), *patterns]
+    parts = [header, _PORTABILITY, module.source, _IN_TURN, *_constants(module), *patterns]
     source = "\n\n".join([*map(str.strip, parts), _definition(name, arrays, module)])
     return {f"{name}.c": source.encode(), f"{name}.h": header.encode()}
 
