@@ -141,7 +141,7 @@ class Native:
         )
         self.device = f"{cores} {platform.machine()} cores with {64 * lanes}-bit vectors"
         program = os.stat(compiler[0])
-        self.key = (self.target, features, compiler, program.st_mtime, platform.libc_ver())
+        self.key: tuple = (self.target, features, compiler, program.st_mtime, platform.libc_ver())
         self.key += (sys.implementation.cache_tag, sys.abiflags)
 
     def dialect(self) -> C:

@@ -46,7 +46,7 @@ class Node(Expression):
         self.operands, self.shape, self.dtype = operands, shape, dtype
         self.size = math.prod(shape)
         # Whether its value is known at compile time.
-        self.is_static = all([operand.is_static for operand in operands])
+        self.is_static: bool = all([operand.is_static for operand in operands])
         self.line = origin.line or user_line()
 
     @property

@@ -50,7 +50,8 @@ class Scaling(NamedTuple):
     def push(self, delta: Terms, tail: Shape) -> Terms:
         return terms.scale(delta, self.factor, self.condition)
 
-    pull = push
+    def pull(self, delta: Terms, tail: Shape) -> Terms:
+        return self.push(delta, tail)
 
 
 class Casting(NamedTuple):
@@ -67,7 +68,7 @@ class Casting(NamedTuple):
 class Reading(NamedTuple):
     """A gather from `source` into `shape`."""
 
-    index: IndexMap
+    index: IndexMap  # type: ignore[assignment]
     shape: Shape
     source: Shape
 

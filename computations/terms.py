@@ -35,10 +35,10 @@ from derivant.expressions.index import (
 
 
 class Term(NamedTuple):
-    """Its domain is the shape of `value`. Where `mask` is false it is absent, whatever the value."""
+    """Its domain is the shape of `value`. Where `mask` is false it is absent, even if NaN."""
 
     value: Node
-    index: IndexMap
+    index: IndexMap  # type: ignore[assignment]
     mask: Node | None = None
 
     @property

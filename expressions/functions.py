@@ -79,12 +79,12 @@ def _extremum_partials(a_loses: Formula, b_loses: Formula, tie: Formula, y: Form
     return [Masked(~a_loses, share), Masked(~b_loses, share)]
 
 
-maximum = _ufunc(
+maximum: ScalarFunction = _ufunc(
     np.maximum,
     partials=lambda y, a, b: _extremum_partials(a < b, b < a, a == b, y),
     expand=lambda a, b: where((a > b) | (a != a), a, b),
 )
-minimum = _ufunc(
+minimum: ScalarFunction = _ufunc(
     np.minimum,
     partials=lambda y, a, b: _extremum_partials(a > b, b > a, a == b, y),
     expand=lambda a, b: where((a < b) | (a != a), a, b),
@@ -95,10 +95,12 @@ absolute = _ufunc(
     lambda y, x: [sign(x)],
     lambda x: None if x.is_float else where(x < 0, -x, x),
 )
-sign = _ufunc(
+sign: ScalarFunction = _ufunc(
     np.sign, expand=lambda x: where(x == x, (x > 0).astype(x.dtype) - (x < 0).astype(x.dtype), x)
 )
-copysign = _ufunc(np.copysign, "copysign", lambda y, a, b: [sign(a) * copysign(1, b), None])
+copysign: ScalarFunction = _ufunc(
+    np.copysign, "copysign", lambda y, a, b: [sign(a) * copysign(1, b), None]
+)
 nextafter = _ufunc(np.nextafter, "nextafter", lambda y, a, b: [1, None])
 floor = _ufunc(np.floor, "floor")
 ceil = _ufunc(np.ceil, "ceil")
@@ -143,7 +145,7 @@ fmod = _ufunc(
     lambda a, b: None if a.is_float else where(b == 0, 0, a - _integer_quotient(a, b) * b),
 )
 remainder = _ufunc(np.remainder, None, lambda y, a, b: [1, -floor_divide(a, b)], _remainder)
-floor_divide = _ufunc(np.floor_divide, expand=_floor_divide)
+floor_divide: ScalarFunction = _ufunc(np.floor_divide, expand=_floor_divide)
 
 # Powers and logarithms
 
@@ -203,19 +205,21 @@ logaddexp = _ufunc(
     partials=lambda y, a, b: [expit(_gap(a, b)), expit(-_gap(a, b))],
     expand=lambda a, b: maximum(a, b) + log1p(exp(-abs(_gap(a, b)))),
 )
-expit = ScalarFunction("expit", from_scipy("expit"), None, lambda y, x: [y * expit(-x)], _expit)
+expit: ScalarFunction = ScalarFunction(
+    "expit", from_scipy("expit"), None, lambda y, x: [y * expit(-x)], _expit
+)
 
 # Trigonometry
 
 sin = _ufunc(np.sin, "sin", lambda y, x: [cos(x)])
-cos = _ufunc(np.cos, "cos", lambda y, x: [-sin(x)])
+cos: ScalarFunction = _ufunc(np.cos, "cos", lambda y, x: [-sin(x)])
 tan = _ufunc(np.tan, "tan", lambda y, x: [1 + y * y], domain=_UNIT)
 arcsin = _ufunc(np.arcsin, "asin", lambda y, x: [1 / sqrt((1 - x) * (1 + x))], domain=_UNIT)
 arccos = _ufunc(np.arccos, "acos", lambda y, x: [-1 / sqrt((1 - x) * (1 + x))], domain=_UNIT)
 arctan = _ufunc(np.arctan, "atan", lambda y, x: [1 / (1 + x * x)])
 arctan2 = _ufunc(np.arctan2, "atan2", lambda y, a, b: [b / (a * a + b * b), -a / (a * a + b * b)])
 sinh = _ufunc(np.sinh, "sinh", lambda y, x: [cosh(x)])
-cosh = _ufunc(np.cosh, "cosh", lambda y, x: [sinh(x)])
+cosh: ScalarFunction = _ufunc(np.cosh, "cosh", lambda y, x: [sinh(x)])
 tanh = _ufunc(np.tanh, "tanh", lambda y, x: [1 - y * y])
 arcsinh = _ufunc(np.arcsinh, "asinh", lambda y, x: [1 / hypot(x, 1)])
 arccosh = _ufunc(np.arccosh, "acosh", lambda y, x: [1 / sqrt((x - 1) * (x + 1))], domain=(1.1, 3))

@@ -91,7 +91,8 @@ def _pairwise(factors: Factors, output: Labels, sizes: Flattener) -> Plan:
 def _symmetric(factors: Factors, output: Labels, sizes: Flattener) -> Plan | None:
     """B.T @ diag(w) @ B, where B is the product of the factors that occur twice."""
     left: Factors = []
-    weights, mirror = list(factors), {}
+    weights = list(factors)
+    mirror: dict[int, int] = {}
     for first in factors:
         twins = [f for f in weights if f[0] is first[0] and f[1] != first[1]]
         if first in weights and twins:

@@ -33,7 +33,7 @@ def labels_of(factors: Iterable[Factor]) -> Labels:
 
 
 def is_outer(node: Node, depth: int = _MAX_DEPTH) -> bool:
-    """Whether it is built of factors that are all smaller than it, so that it need not be formed."""
+    """Whether all its factors are smaller than it, so that it need not be formed."""
     if isinstance(node, Gather):
         return len(node.read) < sum(n > 1 for n in node.shape) or (
             _is_relabelling(node) and is_outer(node.source, depth - 1)
@@ -107,7 +107,8 @@ class Flattener:
         if node.function is fn.negative:
             return [[(node.literal(-1, node.dtype), ()), *product] for product in operands()[0]]
         if node.function is fn.mask:
-            return self._masked(*operands(), labels)
+            masks, values = operands()
+            return self._masked(masks, values, labels)
         if isinstance(node, Reduction) and node.combine is fn.add:
             self.absorbed += node.source.size
             inner = self.inside(node, labels)
@@ -128,7 +129,7 @@ class Flattener:
     def _masked(
         self, masks: list[Factors], values: list[Factors], labels: Labels
     ) -> list[Factors] | None:
-        """mask(m, a * b) -> mask(m, a) * mask(m, b), each with as much of m as its axes can hold."""
+        """mask(m, a * b) -> mask(m, a) * mask(m, b), each with as much of m as its axes hold."""
         if len(masks) > 1 or len(masks[0]) > 1 or self.size(masks[0][0][1]) == self.size(labels):
             return None
         (mask,), products = masks[0], []

@@ -78,11 +78,11 @@ def _without_known_zeros(parts: Terms) -> Terms:
         support = _support(node, found)
         found[node] = support if support.number is None else node.literal(support.number, BOOL)
     kept = []
-    for term, support in zip(parts, Evaluator([found[term.value] for term in parts])({})):
-        if support.all():
+    for term, present in zip(parts, Evaluator([found[term.value] for term in parts])({})):
+        if present.all():
             kept.append(term)
-        elif support.any():
-            places = np.nonzero(support)
+        elif present.any():
+            places = np.nonzero(present)
             point = tuple(tabulate(place, axes_of(place.shape)) for place in places)
             index = tuple(i.substitute(dict(zip(axes_of(term.domain), point))) for i in term.index)
             kept.append(terms.reindexed(term, point, index))

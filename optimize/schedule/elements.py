@@ -70,7 +70,8 @@ def _reduced(node: Reduction, point: IndexMap, scope: Scope, planner: Planner) -
     extents = tuple(node.source.shape[k] for k in node.axes)
     short = [node.axes[axis.position] for axis in short_axes(extents)]
     kept = [k for k in range(node.source.ndim) if k not in node.axes]
-    places, loops = [dict(zip(kept, point))], []
+    places = [dict(zip(kept, point))]
+    loops: list[Axis] = []
     for k in planner.estimates.memory_order(node.source):
         if k in node.axes and k not in short:
             loops.append(Axis(_FIRST_FOLD_POSITION + len(scope) + len(loops), node.source.shape[k]))

@@ -186,7 +186,7 @@ class Fusion:
 
     def _store_layers(self, node: Assembly, place: Place, readers: list[Group]) -> None:
         for pieces, combine in node.layers[::-1]:
-            groups = {}
+            groups: dict[Group, None] = {}
             own = pieces and isinstance(node, Tiles) and self.groups.new(pieces[0].domain)
             for piece in pieces if combine or self.target.group else aligned(pieces):
                 group = own or self._join(piece.domain, readers)

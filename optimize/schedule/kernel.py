@@ -56,7 +56,7 @@ class Store(NamedTuple):
     """buffer[index] = value, or = combine(buffer[index], value)."""
 
     buffer: Buffer
-    index: Index
+    index: Index  # type: ignore[assignment]
     value: Scalar
     combine: ScalarFunction | None = None
 

@@ -73,7 +73,7 @@ def _viewed(node: Node, given: Mapping[Node, Place]) -> tuple[Node, Index]:
     best = base, ravel(point, base.shape)
     while True:
         if isinstance(base, Gather):
-            base, point = base.source, compose(base.index, base.shape, point)
+            point, base = compose(base.index, base.shape, point), base.source
         elif isinstance(base, Scatter) and base.size == base.source.size:
             system = invert(base.index, base.source.shape, point)
             if system is None or system.equations:
