@@ -72,7 +72,7 @@ def tabulate(values: np.ndarray, axes: Sequence[Axis]) -> Index:
     It is affine along each axis where the values are. What is left becomes a table that starts
     at 0, so that arrays which differ by a constant share it.
     """
-    parts, kept = [], []
+    values, parts, kept = values.astype(np.int64, copy=False), [], []
     for position, axis in enumerate(axes):
         slope = 0 if values.shape[position] == 1 else _slope(values, position)
         if slope is None:
