@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from derivant.computations.nodes import Node, walk
+from derivant.computations.nodes import Gather, Node, Scatter, walk
 from derivant.expressions.errors import DerivantError
 
 # Planning a sparse result holds a few 64-bit numbers for each entry.
@@ -21,6 +21,8 @@ def admit(entries: int, entry_bytes: int, what: str, node: Node | None = None) -
     needed = entries * entry_bytes
     if needed > 2**28 and needed > _memory_bytes():
         culprits = [part for part in walk([node]) if part.size >= node.size] if node else []
+        # Broadcasts and diagonals have the shape, but not the entries.
+        culprits.sort(key=lambda part: isinstance(part, Gather | Scatter))
         raise DerivantError(
             f"{what} has {entries:,} entries and needs {needed / 2**30:,.0f} GiB, "
             f"but this machine has {_memory_bytes() / 2**30:.0f} GiB. It becomes that large here:",
