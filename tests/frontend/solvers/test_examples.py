@@ -4,6 +4,7 @@ import runpy
 from pathlib import Path
 
 import numpy as np
+import pytest
 from numpy.testing import assert_allclose
 from scipy.integrate import solve_ivp
 
@@ -18,6 +19,7 @@ def test_fit_ode_finds_the_rates(numpy_backend):
 
 
 def test_optimal_control_swings_the_pendulum_up(numpy_backend):
+    pytest.importorskip("ipyopt")
     example = load("optimal_control")
     z, status = example["main"](knots=60, print_level=0)
     state, span = example["HANGING"], (0, example["DURATION"] / 59)

@@ -23,6 +23,7 @@ def limits(x, radius=40):
 
 
 def test_hs71_in_ipopt(backend):
+    pytest.importorskip("ipyopt")
     problem = dv.NonlinearProblem(cost, limits, START, args=(40.0,))
     solver = problem.ipyopt(1, 5, [25, 0], [np.inf, 0], print_level=0, sb="yes")
     x, value, status = solver.solve(START.copy())
@@ -62,6 +63,7 @@ def test_the_protocol_of_cyipopt(numpy_backend):
 
 
 def test_no_constraints(numpy_backend):
+    pytest.importorskip("ipyopt")
     problem = dv.NonlinearProblem(lambda x: np.sum((x - [1, 2]) ** 2), None, [0, 0])
     assert_allclose(problem.ipyopt(print_level=0, sb="yes").solve(np.zeros(2))[0], [1, 2])
 
