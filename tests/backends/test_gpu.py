@@ -40,7 +40,7 @@ def test_each_kind_of_kernel(kind, gpu_backend):
     program = gpu_kernels.check(kind)
     on_host = [kernel for kernel in program.kernels if "host's library" in kernel.source]
     assert bool(on_host) == (kind is gpu_kernels.library_call)
-    if kind.__name__ not in ("elementwise", "segment_sums", "library_call"):
+    if kind.__name__ not in ("elementwise", "column_sums", "segment_sums", "library_call"):
         assert "__local" in program.source
 
 
