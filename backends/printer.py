@@ -197,7 +197,9 @@ class KernelPrinter(ValuePrinter):
             restarts = is_long and fold.combine is fn.add and fold.dtype.kind == "f"
             runs.append(self.define(nothing, fold.dtype, lanes, "run") if restarts else totals[-1])
         with self._loop(loop) as name:
-            self._block(loop.body)
+            # A tile loads each factor just before its first use, to stay within the registers.
+            if not is_tile or any(isinstance(item, Loop) for item in loop.body):
+                self._block(loop.body)
             for fold, run in zip(loop.folds, runs):
                 if is_tile and run.lanes > 1:
                     factors = [self.widened(self.value(x), run.lanes) for x in fold.body.operands]

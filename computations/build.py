@@ -79,7 +79,8 @@ def constant(array: np.ndarray | np.generic) -> Node:
     array = np.asarray(array, array.dtype.newbyteorder("="))
     if not array.size:
         return zeros(array.shape, array.dtype)
-    shape, bits, kept = array.shape, array.view(f"u{array.itemsize}"), []
+    shape, bits = array.shape, array.view(f"u{array.itemsize}")
+    kept: list[Index] = []
     for axis in axes_of(shape):
         rows = np.moveaxis(bits, len(kept), 0)
         if np.array_equal(rows[0], rows[-1]) and (rows == rows[0]).all():
@@ -125,10 +126,38 @@ def scatter(source: Node, index: IndexMap, shape: Shape) -> Node:
     if len(read) < source.ndim:
         source = total(source, [a.position for a in axes_of(source.shape) if a not in read])
         return scatter(source, substitute(index, renumbering(read)), shape)
+    # Masks shrink this way; values stay scatters, by which their structure is known.
+    if (
+        source.dtype == BOOL
+        and isinstance(source, Gather)
+        and (hoisted := _scatter_once(source, index, shape))
+    ):
+        return hoisted
     whole = {entry.axis: place for entry, place in zip(index, identity(shape)) if place.terms}
     if list(map(_extent, whole)) == [n for n in shape if n > 1]:
         return gather(source, tuple(whole[axis] for axis in read), shape)  # a permutation
     return Scatter((source, *sources_of(index)), index, shape)
+
+
+def _scatter_once(source: Gather, index: IndexMap, shape: Shape) -> Node | None:
+    """Along an axis that it is broadcast on and that the index leaves alone, a scatter repeats."""
+    reads = [axis for entry in index for axis in entry.axes]
+    idle = {
+        k: axis.position
+        for k, entry in enumerate(index)
+        if (axis := entry.axis) and axis.position not in source.read
+        if axis.extent == shape[k] and reads.count(axis) == 1
+    }
+    if not idle:
+        return None
+    axes = [axis for axis in axes_of(source.shape) if axis.position not in idle.values()]
+    kept = [k for k in range(len(shape)) if k not in idle]
+    small = scatter(
+        keep_axes(source, [axis.position for axis in axes]),
+        substitute([index[k] for k in kept], renumbering(axes)),
+        tuple(shape[k] for k in kept),
+    )
+    return spread(small, kept, shape)
 
 
 def _extent(axis: Axis | None) -> int:

@@ -1,10 +1,20 @@
 """Differentiation: carrying terms through a graph, forward or backward."""
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 
 from derivant.computations import build, layout, terms
 from derivant.computations.merging import consolidate, merge, within_budget
-from derivant.computations.nodes import Gather, Node, Part, Scan, origin, transforming, walk
+from derivant.computations.nodes import (
+    Gather,
+    Node,
+    Part,
+    Scan,
+    Scatter,
+    origin,
+    transforming,
+    walk,
+)
 from derivant.computations.strategies import STRATEGIES, Casting
 from derivant.computations.terms import Terms
 from derivant.expressions.index import Shape, fixed
@@ -61,17 +71,24 @@ def _pull(node: Node, delta: Terms, wanted: list[bool], tail: Shape) -> list[Ter
     return results
 
 
+def _grids(nodes: Collection[Node], tail: Shape) -> list[Shape]:
+    """The shapes in which the program sees as many numbers as the derivative has columns."""
+    return list({node.shape: None for node in nodes if node.size == math.prod(tail)})
+
+
 def forward(seeds: Mapping[Node, Terms], outputs: Sequence[Node], tail: Shape) -> list[Terms]:
     """The delta of each output, given those of some nodes. Each has shape node.shape + tail."""
-    deltas = dict(seeds)
+    deltas, active = dict(seeds), active_nodes(outputs, seeds)
+    grids = _grids(active, tail)
     with transforming():
-        for node in active_nodes(outputs, seeds):
+        for node in active:
             if node not in seeds:
                 origin.line = node.line
-                if isinstance(node, Gather) and (source := node.source) in deltas:
-                    deltas[source] = within_budget(deltas[source], source.shape, tail)
+                if isinstance(node, Gather | Scatter) and (x := node.source) in deltas:
+                    multiplies = isinstance(node, Gather)
+                    deltas[x] = within_budget(deltas[x], x.shape, tail, grids, multiplies)
                 deltas[node] = _push(node, [deltas.get(x, []) for x in node.operands], tail)
-    return [deltas.get(output, []) for output in outputs]
+        return [within_budget(deltas.get(y, []), y.shape, tail, grids, False) for y in outputs]
 
 
 def backward(
@@ -81,12 +98,15 @@ def backward(
     ends = set(inputs)
     active = active_nodes([node for node, _ in seeds], ends)
     deltas: dict[Node, Terms] = {}
+    grids = _grids(active, tail)
     for node, delta in seeds:
         deltas.setdefault(node, []).extend(delta)
     with transforming():
         for node in reversed(active):
             if node not in ends and (delta := deltas.pop(node, [])):
                 origin.line = node.line
+                if isinstance(node, Gather | Scatter) and delta[2:]:
+                    delta = within_budget(merge(delta), node.shape, tail, grids) if tail else delta
                 wanted = [operand in active for operand in node.operands]
                 for operand, pulled in zip(node.operands, _pull(node, delta, wanted, tail)):
                     deltas.setdefault(operand, []).extend(pulled)

@@ -38,15 +38,24 @@ def _window(array: np.ndarray, index: IndexMap, shape: Shape) -> np.ndarray:
     """An affine gather, as a view."""
     steps = list(zip(index, array.strides))
     strides = [sum((i.stride(axis) or 0) * step for i, step in steps) for axis in axes_of(shape)]
-    corner = array[(*[slice(entry.offset, None) for entry in index], ...)]
+    corner = array[(*[slice(entry.offset, None) for entry in index], ...)]  # type: ignore[arg-type]
     return as_strided(corner, shape, strides)
 
 
 def _gather(node: Gather, read: Read) -> np.ndarray:
-    source = read(node.source)
-    if all(entry.is_affine for entry in node.index):
-        return _window(source, node.index, node.shape)
-    places = tuple(tables.evaluate(entry, axes_of(node.shape), read) for entry in node.index)
+    source, index = read(node.source), list(node.index)
+    is_bulk = node.size * 4 >= source.size or all(entry.is_affine for entry in index)
+    if is_bulk and all(entry.is_affine or len(entry.axes) == 1 for entry in index):
+        # Taking along one axis at a time is far quicker than indexing with a grid.
+        for k, entry in enumerate(node.index):
+            if not entry.is_affine:
+                (axis,) = entry.axes
+                if source.size // source.shape[k] * axis.extent > 4 * max(node.size, source.size):
+                    break
+                source, index[k] = source.take(tables.evaluate(entry, [axis], read), k), axis.index
+        else:
+            return _window(source, tuple(index), node.shape)
+    places = tuple(tables.evaluate(entry, axes_of(node.shape), read) for entry in index)
     return np.broadcast_to(source[places], node.shape)
 
 

@@ -1,7 +1,7 @@
 """Keeping the terms of the normal form few: merging like terms, and collapsing past a budget."""
 
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 
 import numpy as np
 
@@ -146,18 +146,16 @@ def _as_table(parts: Terms, shape: Shape) -> Terms:
     return [_overlaid(placed, domain, index)]
 
 
-def _as_band(parts: Terms, shape: Shape, tail: Shape) -> Terms | None:
-    """Stencil terms, whose column is their row shifted, as one term over a window of shifts."""
-    if math.prod(shape) != math.prod(tail):
-        return None
+def _as_band(parts: Terms, shape: Shape, tail: Shape, grid: Shape) -> Terms | None:
+    """Stencil terms, whose column on `grid` is their row shifted, as one term over a window."""
     rank, shifts = len(shape), []
     for term in parts:
-        rows, columns = term.index[:rank], unravel(ravel(term.index[rank:], tail), shape)
-        gaps = [(column - row) % n for row, column, n in zip(rows, columns, shape)]
+        rows, columns = term.index[:rank], unravel(ravel(term.index[rank:], tail), grid)
+        gaps = [(column - row) % n for row, column, n in zip(rows, columns, grid)]
         window = in_order(axes_read(gaps))
-        if not axes_read(rows).isdisjoint(window):
+        if not term.is_static or not axes_read(rows).isdisjoint(window):
             return None
-        centred = [(tables.evaluate(g, window) + n // 2) % n - n // 2 for g, n in zip(gaps, shape)]
+        centred = [(tables.evaluate(g, window) + n // 2) % n - n // 2 for g, n in zip(gaps, grid)]
         shifts.append([tables.tabulate(np.asarray(values), window) for values in centred])
     low = [min(shift[k].low for shift in shifts) for k in range(rank)]
     widths = tuple(max(shift[k].high for shift in shifts) - low[k] + 1 for k in range(rank))
@@ -168,8 +166,15 @@ def _as_band(parts: Terms, shape: Shape, tail: Shape) -> Terms | None:
         for term, shift in zip(parts, shifts)
     ]
     rows, steps = identity(shape), identity(widths, rank)
-    column = ravel([(i + s + o) % n for i, s, o, n in zip(rows, steps, low, shape)], shape)
-    return [_overlaid(placed, shape + widths, rows + unravel(column, tail))]
+    column = ravel([(i + s + o) % n for i, s, o, n in zip(rows, steps, low, grid)], grid)
+    # The window's corners hold plain zeros: a mask for them would be as large as the values.
+    value = terms.assemble(placed, shape + widths, parts[0].value.dtype)
+    mask = (
+        presence(placed, shape + widths)
+        if any(t.mask and not t.mask.is_static for t in parts)
+        else None
+    )
+    return [moved(Term(value, (), mask), rows + unravel(column, tail))]
 
 
 def _reads_of_rows(term: Term, rank: int) -> int:
@@ -180,25 +185,38 @@ def _reads_of_rows(term: Term, rank: int) -> int:
     return math.prod(axis.extent for axis in axes)
 
 
-def within_budget(parts: Terms, shape: Shape, tail: Shape) -> Terms:
-    """The terms, collapsed into a band, a table or a dense term if too many read each row."""
-    rows = math.prod(shape)
-    reads = sum(_reads_of_rows(term, len(shape)) for term in parts) if len(parts) > 2 else 0
-    spanning = sum(term.value.size > _TERMS_PER_ROW for term in parts)
-    if (reads <= _TERMS_PER_ROW * rows and spanning <= _MAX_TERMS) or rows <= _TERMS_PER_ROW:
+def within_budget(
+    parts: Terms, shape: Shape, tail: Shape, grids: Iterable[Shape] = (), multiplies: bool = True
+) -> Terms:
+    """The terms, collapsed into a band, a table or a dense term if too many read each row.
+
+    A band needs the columns to lie on one of `grids`. The others are used only where the next
+    operation `multiplies` terms, as they give up all structure.
+    """
+    if len(parts) <= 2:
+        return parts
+    per_row = sum(_reads_of_rows(term, len(shape)) for term in parts) / math.prod(shape)
+    # Many small terms cost more to handle one by one than their structure saves.
+    counted = [term for term in parts if multiplies or term.domain]
+    is_crowded = len(counted) > _MAX_TERMS and per_row > 4 and entries(parts) <= 256 * len(parts)
+    if per_row <= _TERMS_PER_ROW and not is_crowded:
+        return parts
+    for grid in dict.fromkeys([shape, tail, *grids]) if shape else ():
+        fits = len(grid) == len(shape) and math.prod(grid) == math.prod(tail)
+        if fits and (band := _as_band(parts, shape, tail, grid)):
+            return band
+    has_tables = any(not entry.is_affine for term in parts for entry in term.index[: len(shape)])
+    if not (is_crowded or (multiplies and (has_tables or per_row > 2 * _TERMS_PER_ROW))):
         return parts
     static = [term for term in parts if term.is_static]
-    rest = [term for term in parts if not term.is_static]
-    if static and (band := _as_band(static, shape, tail)):
-        return band + rest
     if static and entries(static) < 2 * math.prod(shape + tail):
-        return _as_table(static, shape + tail) + rest
+        return _as_table(static, shape + tail) + [term for term in parts if not term.is_static]
     return [_overlaid(parts, shape + tail, identity(shape + tail))]
 
 
 def gather(parts: Terms, index: IndexMap, shape: Shape, source: Shape, tail: Shape) -> Terms:
     """Read the leading dimensions, of shape `source`, through `index`, into `shape`."""
-    rank, parts = len(source), within_budget(parts, source, tail)
+    rank = len(source)
     found: Terms = []
     joined: Terms = []
     for term in parts:

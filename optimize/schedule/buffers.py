@@ -1,4 +1,4 @@
-"""Addresses: constants in one block, and intermediates in a workspace that is reused by liveness."""
+"""Addresses: constants in one block, and intermediates in a workspace reused by liveness."""
 
 import bisect
 from collections import defaultdict
@@ -57,22 +57,27 @@ def _share_workspace(spans: dict[Buffer, list[int]]) -> tuple[dict[Buffer, int],
     for buffer, (first, last) in spans.items():
         starting[first].append(buffer)
         ending[last].append(buffer)
-    slots: dict[Buffer, tuple[int, int]] = {}
+    sizes: list[int] = []
+    slots: dict[Buffer, int] = {}
     # A slot keeps its dtype, as compilers may reorder accesses of different types.
     freed: dict[np.dtype, list[tuple[int, int]]] = defaultdict(list)
-    end = 0
     for moment in sorted({*starting, *ending}):
-        for buffer in starting[moment]:
+        for buffer in sorted(starting[moment], key=lambda buffer: -buffer.size):
             size, free = _padded_bytes(buffer), freed[buffer.dtype]
-            fit = bisect.bisect_left(free, (size, 0))
-            if fit < len(free) and free[fit][0] <= 4 * size:
-                slots[buffer] = free.pop(fit)
-            else:
-                offset, end = _append(end, size)
-                slots[buffer] = size, offset
+            # The smallest free slot that fits; else the largest, which then grows.
+            fit = min(bisect.bisect_left(free, (size, 0)), len(free) - 1)
+            if not free or free[fit][0] > 4 * size:
+                free.insert(fit := 0, (size, len(sizes)))
+                sizes.append(size)
+            slot = slots[buffer] = free.pop(fit)[1]
+            sizes[slot] = max(sizes[slot], size)
         for buffer in ending[moment]:
-            bisect.insort(freed[buffer.dtype], slots[buffer])
-    return {buffer: offset for buffer, (_, offset) in slots.items()}, end
+            bisect.insort(freed[buffer.dtype], (sizes[slots[buffer]], slots[buffer]))
+    offsets, end = [], 0
+    for size in sizes:
+        offset, end = _append(end, size)
+        offsets.append(offset)
+    return {buffer: offsets[slot] for buffer, slot in slots.items()}, end
 
 
 def lay_out(steps: Sequence[Step], arguments: Sequence[Buffer], inputs: int) -> Schedule:

@@ -8,7 +8,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from derivant.expressions.index import Axis, Compound, Index, Lookup, Shape, axes_of, in_order
+from derivant.expressions.index import (
+    Axis,
+    Compound,
+    Index,
+    Lookup,
+    Shape,
+    axes_of,
+    fixed,
+    in_order,
+)
 from derivant.expressions.interning import Data
 from derivant.expressions.scalar import IsZero, reindex, walk
 from derivant.expressions.tables import evaluate, tabulate
@@ -50,11 +59,23 @@ def _is_known(index: Index, axes: Sequence[Axis]) -> bool:
     return bool(index.axes) and index.axes <= set(axes) and not index.sources
 
 
+def _looks_affine(index: Index) -> bool:
+    """A glance at a few points around the middle, which spares listing a long irregular table."""
+    middle = {axis: fixed(axis.extent // 2) for axis in index.axes}
+    for axis in index.axes:
+        steps = [k for k in (-1, 0, 1, axis.extent // 4) if axis.extent // 2 + k < axis.extent]
+        values = [index.substitute(middle | {axis: middle[axis] + k}).offset for k in steps]
+        if any(v != values[1] + k * (values[1] - values[0]) for k, v in zip(steps, values)):
+            return False
+    return True
+
+
 def _boxes(axes: Sequence[Axis], stores: Sequence[Store]) -> list[Box]:
     boxes: list[Box | None] = []
     for atom in dict.fromkeys(atom for index in indices(stores) for atom in index.compounds):
         index, own = Index(0, ((atom, 1),)), in_order(atom.axes)
-        if _is_known(index, axes) and (len(own) == 1 or isinstance(atom, Lookup)):
+        is_simple = len(own) == 1 or isinstance(atom, Lookup)
+        if is_simple and _is_known(index, axes) and _looks_affine(index):
             boxes.append(_regular_box(evaluate(index, own), own))
     for guard in walk(store.value for store in stores):
         if isinstance(guard, IsZero) and len(guard.axes) == 1 and _is_known(guard.index, axes):
@@ -84,7 +105,7 @@ def find_interior(domain: Shape, stores: Sequence[Store]) -> Interior | None:
         if index not in straightened:
             straightened[index] = index
             is_table = isinstance(atom, Lookup) and isinstance(atom.source, Data)
-            if is_table and _is_known(index, inner_axes):
+            if is_table and _is_known(index, inner_axes) and _looks_affine(index):
                 own = in_order(index.axes)
                 formula = tabulate(evaluate(index, own), own)
                 straightened[index] = formula if formula.is_affine else index

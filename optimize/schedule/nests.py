@@ -17,6 +17,7 @@ from derivant.optimize.schedule.kernel import Kernel, Store
 _MAX_LANE_ROW = 1024
 # Lanes along an outer loop stride through memory in the inner ones.
 _OUTER_PENALTY = 1.2
+_MIN_TILE_SUMS = 8
 
 
 @dataclass(eq=False)
@@ -124,9 +125,12 @@ def vectorise(kernel: Kernel, block: Block, most: int, share: int = 1) -> float:
         lanes = min(most, 1 << max(length.bit_length() - 1, 0))
         inner = [item for item in loop.body if isinstance(item, Loop)]
         scalar = max(length, 1) * (vectorise(kernel, loop.body, most) + 1 + 2 * len(loop.folds))
-        vector = -(-length // lanes) * (_cost(kernel, loop.body, loop.axis, lanes) + 2)
+        each = _cost(kernel, loop.body, loop.axis, lanes) + 2 + len(loop.folds)
+        vector = -(-length // lanes) * each
         vector = vector * (_OUTER_PENALTY if inner else 1) + lanes * len(loop.folds)
-        if lanes > 1 and vector < scalar:
+        # A register tile is made for lanes along its last axis.
+        is_tile = length == most and any(len(x.folds) >= _MIN_TILE_SUMS for x in inner)
+        if lanes > 1 and (vector < scalar or is_tile):
             _make_scalar(inner)
             loop.lanes = lanes
         total += vector if loop.lanes > 1 else scalar

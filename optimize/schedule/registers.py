@@ -33,7 +33,7 @@ _MAX_STRIDE_BYTES = 1024
 
 
 class Tile(NamedTuple):
-    """`rows` values of one factor along `row_axis`, times `width` of the other along `lane_axis`."""
+    """`rows` values of one factor, times `width` values of the other in vector lanes."""
 
     row_axis: int
     rows: int
@@ -127,7 +127,8 @@ def by_registers(node: Reduction, target: Target, estimates: Estimates) -> Node 
     def operand(factor: Node, axis: int, step: int, within: Index, reuse: int) -> Node:
         strides = estimates[factor].strides
         along = min(strides[k] for k in node.axes if shape[k] > 1) * node.dtype.itemsize
-        if (axis == j and strides[j] != 1) or (along > _MAX_STRIDE_BYTES and reuse >= 4):
+        is_spread = along > _MAX_STRIDE_BYTES and (along % 512 == 0 or math.prod(depths) > 128)
+        if (axis == j and strides[j] != 1) or (is_spread and reuse >= 4):
             copy, leading = _packed(factor, axis, step, node.axes)
             return build.gather(copy, (*[at[k] for k in leading], within), domain)
         point = at | {axis: _start(at[axis], step, shape[axis]) + within}
