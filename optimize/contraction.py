@@ -44,6 +44,7 @@ class Plan(NamedTuple):
 
     cost: float
     build: Callable[[], Factor]
+    is_symmetric: bool = False
 
 
 def _contract(factors: Factors, wanted: Sequence[int]) -> Factor:
@@ -130,7 +131,7 @@ def _symmetric(factors: Factors, output: Labels, sizes: Flattener) -> Plan | Non
         gram = Call((rows, signs), GRAM, (*shape[:-2], shape[-1], shape[-1]), dtype)
         return layout.reshape(gram, extents(batch + paired)), batch + paired
 
-    return Plan(work / 2, carry_out)
+    return Plan(work / 2, carry_out, is_symmetric=True)
 
 
 def _plan(product: Factors, output: Labels, sizes: Flattener) -> Plan:
@@ -145,11 +146,11 @@ def _plan(product: Factors, output: Labels, sizes: Flattener) -> Plan:
         node, labels = plan.build()
         return layout.einsum([*numbers, (node, labels)], labels), labels
 
-    return Plan(plan.cost, carry_out)
+    return plan._replace(build=carry_out)
 
 
 def _reordered(
-    node: Reduction, may_open: Callable[[Node], bool]
+    node: Reduction, may_open: Callable[[Node], bool], waiting: set[Node] | None
 ) -> tuple[float, Callable[[], Node]]:
     """The work that one way of opening the contraction adds to the graph, and its builder."""
     sizes = Flattener(may_open)
@@ -162,6 +163,9 @@ def _reordered(
     plans = [_plan(sizes.counted(product, summed), output, sizes) for product in products]
 
     def carry_out() -> Node:
+        if waiting is not None and any(plan.is_symmetric for plan in plans):
+            waiting.add(node)
+            return node
         parts = [plan.build() for plan in plans]
         return build.add_all(
             [build.spread(x, [output.index(k) for k in labels], node.shape) for x, labels in parts]
@@ -170,12 +174,12 @@ def _reordered(
     return sum(plan.cost for plan in plans) - sizes.absorbed, carry_out
 
 
-def _best_order(node: Reduction, uses: Counter[Node]) -> Node:
+def _best_order(node: Reduction, uses: Counter[Node], waiting: set[Node] | None) -> Node:
     source = node.source
     if not (isinstance(source, Sum | Gather) or source.function in _PRODUCT_LIKE):
         return node
-    cost, plain = _reordered(node, lambda _: False)
-    deep_cost, deep = _reordered(node, lambda part: uses[part] <= 1)
+    cost, plain = _reordered(node, lambda _: False, waiting)
+    deep_cost, deep = _reordered(node, lambda part: uses[part] <= 1, waiting)
     # Reaching into other products must pay clearly, as it gives up the user's own grouping.
     return (
         deep() if deep_cost < cost - 0.3 * min(cost, source.size) and source.size > 64 else plain()
@@ -187,6 +191,21 @@ _PRODUCT_LIKE = (fn.multiply, fn.negative, fn.mask)
 
 def order_contractions(roots: Sequence[Node]) -> list[Node]:
     """Turn each contraction into a tree of products of two factors, in a cheap order."""
+    # A symmetric product becomes an opaque call, so it waits until its readers could open it.
+    waiting: set[Node] = set()
+    roots = _ordered(roots, lambda node, result, uses: _best_order(result, uses, waiting))
+    if not waiting:
+        return roots
+    return _ordered(
+        roots,
+        lambda node, result, uses: _best_order(result, uses, None) if node in waiting else result,
+    )
+
+
+def _ordered(
+    roots: Sequence[Node], choose: Callable[[Node, Reduction, Counter[Node]], Node]
+) -> list[Node]:
+    """`choose` gets each contraction, the same on its new operands, and the uses of each node."""
     order = walk(roots)
     uses = Counter([*roots, *[operand for node in order for operand in node.operands]])
     done: dict[Node, Node] = {}
@@ -195,7 +214,7 @@ def order_contractions(roots: Sequence[Node]) -> list[Node]:
             origin.line = node.line
             result = build.rebuild(node, [done[operand] for operand in node.operands])
             if isinstance(result, Reduction) and result.combine is fn.add:
-                result = _best_order(result, uses)
+                result = choose(node, result, uses)
             if result is not node:
                 uses[result] += uses[node]
             done[node] = result
