@@ -1,0 +1,106 @@
+"""Compiled functions among forks, threads and signals."""
+
+import gc
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import derivant as dv
+
+# Several tasks, so that every thread of a back end has work.
+FUNCTION = """
+import multiprocessing, os, signal, threading
+import numpy as np, derivant as dv
+x = np.linspace(0, 1, 200_000)
+fn = dv.grad(lambda x: np.sum(np.sin(x)))
+def works(): return np.allclose(fn(x), np.cos(x))
+"""
+
+
+def output_of(code):
+    command = [sys.executable, "-c", FUNCTION + code]
+    return subprocess.run(
+        command, stdout=subprocess.PIPE, text=True, timeout=300, check=True
+    ).stdout
+
+
+def test_signals_and_fork(backend):
+    handled, interrupted, child, parent = output_of("""
+seen, numbers = [], [signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGFPE]
+for number in numbers:
+    signal.signal(number, lambda number, _: seen.append(number))
+signal.signal(signal.SIGINT, signal.default_int_handler)
+assert works()
+for number in numbers:
+    signal.raise_signal(number)
+print(seen == numbers)
+
+for delay in range(10):
+    try:
+        threading.Timer(delay / 997, os.kill, (os.getpid(), signal.SIGINT)).start()
+        while True:
+            fn(x)
+    except KeyboardInterrupt:
+        assert works()
+print(works(), flush=True)
+
+if not os.fork():
+    signal.alarm(120)
+    try:
+        print(works() and np.allclose(dv.jit(np.exp)(x), np.exp(x)))
+    except dv.DerivantError as error:
+        print("refused" if "spawn" in str(error) else error)
+    raise SystemExit
+print(os.wait()[1] == 0 and works())
+""").splitlines()
+    assert handled == interrupted == parent == "True"
+    assert child == ("refused" if backend == "opencl" else "True")
+
+
+def test_an_interrupted_compilation_leaves_the_function_usable(native_backend, monkeypatch):
+    def interrupt(*_, **__):
+        raise KeyboardInterrupt
+
+    fn = dv.grad(lambda x: 0.731 * x**2)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(subprocess, "run", interrupt)
+        fn(1.0)
+    assert gc.isenabled()
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(fn, 1.0).result(120) == 1.462
+
+
+def test_eight_threads_share_tasks_and_workspace(backend):
+    def f(A):
+        return np.sin(A - np.mean(np.cos(A), 0)) @ A[:67]
+
+    fn, A = dv.jit(f), np.random.default_rng(0).random((1009, 67))
+
+    def work(k):
+        first = fn(A + k)
+        assert_allclose(first, f(A + k), 0, 1e-10)
+        return all(np.array_equal(fn(A + k), first) for _ in range(10))
+
+    with ThreadPoolExecutor(8) as pool:
+        assert all(pool.map(work, range(8)))
+
+
+def test_python_runs_while_a_kernel_does(compiled_backend):
+    """The switch interval is so long that the other thread runs only if the call lets it."""
+    fn, x = dv.jit(lambda x: np.sum(np.sin(x[:, None] * x))), np.linspace(0, 1, 2000)
+    fn(x)
+    go, ran, interval = threading.Event(), [], sys.getswitchinterval()
+    other = threading.Thread(target=lambda: ran.append(go.wait()))
+    sys.setswitchinterval(1000)
+    try:
+        other.start()
+        go.set()
+        assert any(fn(x) and ran for _ in range(200))
+    finally:
+        sys.setswitchinterval(interval)
+        other.join()
