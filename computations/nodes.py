@@ -160,6 +160,8 @@ class Routine:
     transposed: Callable[..., Node] | None = None
     # Whether `numpy` takes out=.
     writes_in_place: bool = field(default=False, kw_only=True)
+    # For a linear one: 1 if a row affects only later rows, -1 if only earlier ones.
+    direction: int = field(default=0, kw_only=True)
 
 
 class Call(Node):

@@ -34,9 +34,11 @@ def _cumulative_sum_from_end(x: Node) -> Node:
     return call(CUMSUM_FROM_END, (x,), x.shape, x.dtype)
 
 
-CUMSUM = Routine("cumsum", _cumsum, None, _cumulative_sum_from_end, writes_in_place=True)
+CUMSUM = Routine(
+    "cumsum", _cumsum, None, _cumulative_sum_from_end, writes_in_place=True, direction=1
+)
 CUMSUM_FROM_END = Routine(
-    "cumsum_from_end", _cumsum_from_end, None, cumulative_sum, writes_in_place=True
+    "cumsum_from_end", _cumsum_from_end, None, cumulative_sum, writes_in_place=True, direction=-1
 )
 
 

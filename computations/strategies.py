@@ -23,7 +23,7 @@ from derivant.computations.nodes import (
 )
 from derivant.computations.terms import Term, Terms
 from derivant.expressions import functions as fn
-from derivant.expressions.formula import Formula, Masked
+from derivant.expressions.formula import BOOL, Formula, Masked
 from derivant.expressions.index import (
     IndexMap,
     Shape,
@@ -84,6 +84,17 @@ class Transposed:
         self.push, self.pull = linear.pull, linear.push
 
 
+def _reached(given: Node, direction: int) -> Node:
+    """The rows of each column that a routine carries the `given` ones to."""
+    axis, shape = given.ndim - 2, given.shape
+    kept = [k for k in range(given.ndim) if k != axis]
+    if not direction:
+        return build.spread(build.total(given, [axis]), kept, shape)
+    row = Formula(build.coordinate(identity(shape)[axis] * direction, shape))
+    first = build.reduce(fn.minimum, fn.where(Formula(given), row, shape[axis]).expression, [axis])
+    return (row >= Formula(build.spread(first, kept, shape))).expression
+
+
 class AlongRows(NamedTuple):
     """A library routine on its last operand: dense along the rows, and structured elsewhere."""
 
@@ -93,13 +104,14 @@ class AlongRows(NamedTuple):
         def call(*operands: Node) -> Node:
             return Call(operands, self.node.routine, operands[-1].shape, self.node.dtype)
 
-        return [self._apply(call, term) for term in delta]
+        return [self._apply(call, self.node.routine.direction, term, tail) for term in delta]
 
     def pull(self, delta: Terms, tail: Shape) -> Terms:
         assert self.node.routine.transposed is not None
-        return [self._apply(self.node.routine.transposed, term) for term in delta]
+        call, direction = self.node.routine.transposed, -self.node.routine.direction
+        return [self._apply(call, direction, term, tail) for term in delta]
 
-    def _apply(self, call: Callable[..., Node], term: Term) -> Term:
+    def _apply(self, call: Callable[..., Node], direction: int, term: Term, tail: Shape) -> Term:
         rank, rows = self.node.ndim - 2, self.node.shape[-2]
         batch, rest = term.index[:rank], term.index[rank + 1 :]
         outer = in_order(axes_read(batch))
@@ -108,6 +120,11 @@ class AlongRows(NamedTuple):
         column = ravel([axis.index for axis in inner], after)
         places = (*[axis.index for axis in outer], term.index[rank], column)
         dense = build.scatter(term.masked_value, places, (*before, rows, math.prod(after)))
+        mask = None
+        if term.mask or (direction and not tail and term.value.size < dense.size):
+            given = term.mask or build.full(term.domain, True, BOOL)
+            mask = _reached(build.scatter(given, places, dense.shape), direction)
+            mask = layout.reshape(mask, (*before, rows, *after))
         batch = substitute(batch, renumbering(outer))
         others = [
             build.gather(x, batch + identity(x.shape[rank:], len(outer)), before + x.shape[rank:])
@@ -115,7 +132,7 @@ class AlongRows(NamedTuple):
         ]
         value = layout.reshape(call(*others, dense), (*before, rows, *after))
         rest = substitute(rest, renumbering(outer) | renumbering(inner, len(outer) + 1))
-        return terms.moved(Term(value, ()), batch + identity((rows,), len(outer)) + rest)
+        return terms.moved(Term(value, (), mask), batch + identity((rows,), len(outer)) + rest)
 
 
 class ByFormula:

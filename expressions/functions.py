@@ -170,7 +170,11 @@ def _power(x: Formula, exponent: Formula) -> Formula | None:
         return None
     base = x if n >= 0 else 1 / x
     whole = _repeated_product(base, int(abs(n)))
-    return whole if n == int(n) else whole * (sqrt(x) if n > 0 else 1 / sqrt(x))
+    if n == int(n):
+        return whole
+    # NumPy takes x ** 0.5 as sqrt(x), and gives other powers of -inf as it does those of inf.
+    root = sqrt(x if n == 0.5 else where(x == -math.inf, math.inf, x))
+    return _repeated_product(abs(base), int(abs(n))) * (root if n > 0 else 1 / root)
 
 
 def _power_partials(y: Formula, x: Formula, n: Formula) -> list:
@@ -191,6 +195,18 @@ def _expit(x: Formula) -> Formula:
 
 power = _ufunc(np.power, "pow", _power_partials, _power, domain=_POSITIVE)
 sqrt = _ufunc(np.sqrt, "sqrt", lambda y, x: [0.5 * (1 / y)], domain=_POSITIVE)
+# The square root of a sum of squares, which has a kink at 0. The slope is 0 there. The curvature
+# stays undefined, so that a smooth function of it can never lose its own unnoticed.
+root_of_squares = ScalarFunction(
+    "root_of_squares", np.sqrt, "sqrt", lambda y, x: [0.5 * reciprocal_or_zero(y)], domain=_POSITIVE
+)
+reciprocal_or_zero: ScalarFunction = ScalarFunction(
+    "reciprocal_or_zero",
+    lambda x: np.where(x == 0, 0, 1 / x),
+    partials=lambda y, x: [-(1 / x) * (1 / x)],
+    expand=lambda x: where(x == 0, 0, 1 / x),
+    domain=_POSITIVE,
+)
 cbrt = _ufunc(np.cbrt, "cbrt", lambda y, x: [1 / (3 * y * y)], domain=_POSITIVE)
 hypot = _ufunc(np.hypot, "hypot", lambda y, a, b: [Masked(y != 0, a / y), Masked(y != 0, b / y)])
 exp = _ufunc(np.exp, "exp", lambda y, x: [y])

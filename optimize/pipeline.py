@@ -34,6 +34,8 @@ def values_only(nodes: Sequence[Node]) -> list[Node]:
     """Equal nodes without the marks that only differentiation reads."""
 
     def unmarked(node: Node) -> Node:
+        if node.function is fn.root_of_squares:
+            return build.apply(fn.sqrt, *node.operands)
         is_mark = isinstance(node, Tag | Custom) or node.function is fn.stop_gradient
         return node.operands[0] if is_mark else node
 

@@ -164,6 +164,8 @@ BY_NAME = {
     "floor": Notation("floor(#0)", r"\left\lfloor #0 \right\rfloor"),
     "ceil": Notation("ceil(#0)", r"\left\lceil #0 \right\rceil"),
     "sqrt": Notation("sqrt(#0)", r"\sqrt{#0}"),
+    "root_of_squares": Notation("sqrt(#0)", r"\sqrt{#0}"),
+    "reciprocal_or_zero": Notation("1 / #0:power", r"\frac{1}{#0}", Binding.PRODUCT, Binding.ATOM),
     "expit": _call("expit", r"\sigma"),
     "log1p": Notation("log1p(#0)", r"\log\left(1 + #0:term\right)"),
     "maximum": Notation("maximum(#0, #1)", r"\max\left(#0, #1\right)"),

@@ -62,6 +62,8 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "floor_divide": lambda a, b: sympy.floor(a / b),
     "trunc": lambda x: sympy.sign(x) * sympy.floor(abs(x)),
     "cbrt": lambda x: sympy.real_root(x, 3),
+    "root_of_squares": sympy.sqrt,
+    "reciprocal_or_zero": lambda x: 1 / x,
     "hypot": lambda a, b: sympy.sqrt(a**2 + b**2),
     "exp2": lambda x: 2**x,
     "expm1": lambda x: sympy.exp(x) - 1,

@@ -1,16 +1,19 @@
 """Rules that run before differentiation, where the chain rule would meet inf / inf or 0 * inf."""
 
-from collections.abc import Sequence
-
 from derivant.computations import build
 from derivant.computations.build import apply, is_total
-from derivant.computations.nodes import Gather, Map, Node, Reduction, Sum
+from derivant.computations.nodes import Constant, Gather, Map, Node, Reduction, Scatter, Sum
 from derivant.expressions import functions as fn
+from derivant.expressions.algebra import without_sign
 from derivant.expressions.formula import Formula
+from derivant.expressions.interning import postorder
 from derivant.expressions.rules import RuleSet
 
 STABILITY = RuleSet()
 rule = STABILITY.rule
+
+# How many operations down a rule looks for the function that it is about.
+_REACH = 4
 
 
 def _exponent(node: Node) -> Formula | None:
@@ -33,13 +36,19 @@ def softplus(node: Map) -> Node | None:
     """log(1 + exp(x)) -> logaddexp(0, x)"""
     (inner,) = node.operands
     pair = _exponents(inner if node.function is fn.log else (1 + Formula(inner)).expression)
-    if pair is None or _never_positive(pair[1].expression):
+    if pair is None:
         return None
+    one, other = sorted(pair, key=lambda exponent: exponent.number != 0)
+    size, is_negated = without_sign(other.expression)
+    if one.number == 0 and is_negated and size.function is fn.absolute:
+        return _even_softplus(Formula(size.operands[0])).expression
     return fn.logaddexp(*pair).expression
 
 
-def _never_positive(node: Node) -> bool:
-    return node.function is fn.negative and node.operands[0].function is fn.absolute
+def _even_softplus(x: Formula) -> Formula:
+    """log1p(exp(-abs(x))), with slope 0 at 0 and the curvature that it has on both sides."""
+    size = x * fn.where(x < 0, x.lift(-1), x.lift(1))
+    return fn.logaddexp(0, -size) + fn.where(x == 0, 0.5 * x, 0)
 
 
 @rule(fn.divide, fn.power)
@@ -75,6 +84,17 @@ def log_of_sigmoid(node: Map) -> Node | None:
     if node.operands[0].function is not fn.expit:
         return None
     return (-fn.logaddexp(0, -Formula(node.operands[0].operands[0]))).expression
+
+
+def _grows_exponentially(node: Node, reach: int = _REACH) -> bool:
+    if node.is_static or not reach:
+        return False
+    if node.function in (fn.exp, fn.exp2, fn.expm1, fn.cosh, fn.sinh):
+        return True
+    if node.function is fn.power and node.operands[0].number is not None:
+        return True
+    passes = node.function in (fn.add, fn.subtract, fn.multiply, fn.negative, fn.power)
+    return passes and any(_grows_exponentially(x, reach - 1) for x in node.operands)
 
 
 def _kept(total: Reduction) -> list[int]:
@@ -130,21 +150,15 @@ def softmax(node: Map) -> Node | None:
     return apply(fn.divide, found[0], shifted_total)
 
 
-def _all_squares(nodes: Sequence[Node]) -> bool:
-    """Whether each is a sum of squares, and so never negative."""
-    pending, seen = list(nodes), set()
-    while pending:
-        node = pending.pop()
-        if node in seen:
-            continue
-        seen.add(node)
-        if isinstance(node, Gather | Reduction):
-            pending.append(node.source)
-        elif isinstance(node, Sum) or node.function is fn.add:
-            pending += node.operands
-        elif not (_squared(node) or (node.number is not None and node.number >= 0)):
-            return False
-    return True
+@rule(fn.divide, fn.power)
+def overflowing_divisor(node: Map) -> Node | None:
+    """a / (b + c * exp(x)) -> the same, with no derivative through a divisor that has overflowed"""
+    a, b = map(Formula, node.operands)
+    divisor = b if node.function is fn.divide else a if (b.number or 0) < 0 else None
+    if divisor is None or not _grows_exponentially(divisor.expression):
+        return None
+    held = fn.where(fn.is_infinite(divisor), fn.stop_gradient(divisor), divisor)
+    return (a / held if node.function is fn.divide else held**b).expression
 
 
 def _squared(node: Node) -> tuple[Node, float] | None:
@@ -156,19 +170,81 @@ def _squared(node: Node) -> tuple[Node, float] | None:
     return None
 
 
+def _never_negative(root: Node) -> bool:
+    """Whether it is made of squares and of constants that are not negative."""
+
+    def parts(node: Node) -> tuple[Node, ...]:
+        if _squared(node) or node.function is fn.absolute:
+            return ()
+        if isinstance(node, Gather | Scatter | Reduction):
+            return node.operands[:1]
+        if node.function is fn.where:
+            return node.operands[1:]
+        keeps_sign = isinstance(node, Sum) or node.function in (fn.add, fn.multiply, fn.divide)
+        return node.operands if keeps_sign else ()
+
+    return all(
+        (node.array >= 0).all()
+        if isinstance(node, Constant)
+        else parts(node) or _squared(node) or node.function is fn.absolute
+        for node in postorder([root], parts)
+    )
+
+
+def _has_positive_term(node: Node, reach: int = _REACH) -> bool:
+    terms = node.operands if reach and node.function is fn.add else ()
+    return any((x.number or 0) > 0 or _has_positive_term(x, reach - 1) for x in terms)
+
+
+@rule(fn.sqrt, fn.power)
+def norm(node: Map) -> Node | None:
+    """sqrt(sum(x * x)) -> the same, with slope 0 where it is 0"""
+    squares = node.operands[0]
+    if node.function is fn.power and node.operands[1].number != 0.5:
+        return None
+    if _has_positive_term(squares) or not _never_negative(squares):
+        return None
+    return apply(fn.root_of_squares, squares)
+
+
+def _square_of_norm(node: Node, reach: int = _REACH) -> Node | None:
+    """The square of a norm, or of a multiple of one, with no root in it."""
+    if node.function is fn.root_of_squares:
+        return node.operands[0]
+    if node.function in (fn.hypot, fn.absolute):
+        squares = [apply(fn.multiply, x, x) for x in node.operands]
+        return build.add_all([build.spread(x, range(x.ndim), node.shape) for x in squares])
+    if reach and isinstance(node, Gather):
+        square = _square_of_norm(node.source, reach - 1)
+        return square and build.gather(square, node.index, node.shape)
+    if reach and node.function in (fn.multiply, fn.divide):
+        for root, scale in _orders(node):
+            if square := _square_of_norm(root, reach - 1):
+                return apply(node.function, apply(node.function, square, scale), scale)
+    return None
+
+
+def _orders(node: Node) -> list[tuple[Node, ...]]:
+    return [node.operands, *[node.operands[::-1]] * (node.function is fn.multiply)]
+
+
 @rule(fn.multiply, fn.power)
 def squared_norm(node: Map) -> Node | None:
-    """norm(x) ** 2 -> sum(x * x), and abs(x) ** 2 -> x * x"""
-    root, count = _squared(node) or (node, 0)
-    if root.function in (fn.hypot, fn.absolute):
-        square = build.add_all(
-            [
-                build.spread(apply(fn.multiply, x, x), range(x.ndim), node.shape)
-                for x in root.operands
-            ]
-        )
-    elif root.function is fn.sqrt and _all_squares(root.operands):
-        square = root.operands[0]
-    else:
+    """(c * norm(x)) ** 2 -> c * c * sum(x * x), and abs(x) ** 2 -> x * x"""
+    if found := _squared(node):
+        square = _square_of_norm(found[0])
+        return square and (Formula(square) ** found[1]).expression
+    for root, scaled in _orders(node) if node.function is fn.multiply else ():
+        for factor, scale in _orders(scaled) if scaled.function is fn.multiply else ():
+            if factor is root and (square := _square_of_norm(root)):
+                return apply(fn.multiply, scale, square)
+    return None
+
+
+@rule(fn.power)
+def high_power_of_norm(node: Map) -> Node | None:
+    """norm(x) ** p -> the same, with slope and curvature 0 at 0, for p > 2"""
+    root, power = map(Formula, node.operands)
+    if root.expression.function is not fn.root_of_squares or not (power.number or 0) > 2:
         return None
-    return (Formula(square) ** count).expression
+    return (fn.where(root == 0, 0, root) ** power).expression

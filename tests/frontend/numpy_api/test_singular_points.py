@@ -150,3 +150,58 @@ def test_routines_run_under_vmap(backend):
     rng = np.random.default_rng(0)
     A, x = rng.normal(size=(3, 4, 4)), rng.normal(size=(3, 4))
     np.testing.assert_allclose(dv.vmap(f)(A, x), list(map(f, A, x)))
+
+
+def test_a_norm_has_slope_zero_at_zero(backend):
+    def slopes(x, points):
+        distances = lambda p: np.sum(np.sqrt(np.sum((p[:, None] - p) ** 2, -1)))  # noqa: E731
+        norms = [np.linalg.norm, np.std, lambda x: np.linalg.norm(x, 3), lambda x: (x @ x) ** 0.5]
+        return np.stack([dv.grad(f)(x) for f in norms]), dv.grad(distances)(points)
+
+    at_zero, between = dv.jit(slopes)(np.zeros(40), [[0.0, 0.0], [3.0, 4.0]])
+    assert not at_zero.any()
+    np.testing.assert_allclose(between, [[-1.2, -1.6], [1.2, 1.6]])
+
+
+@pytest.mark.parametrize(
+    ("f", "curvature"),
+    [
+        (lambda r: np.exp(-((r / 2) ** 2)), -0.5),
+        (lambda r: 0.5 * r * r, 1),
+        (lambda r: r[None][0] ** 2 + r**3, 2),
+        (np.cos, np.nan),  # It is -1, and must not pass for 0.
+    ],
+)
+def test_curvature_through_a_norm_at_zero(numpy_backend, f, curvature):
+    H = dv.hessian(lambda x: f(np.linalg.norm(x)))(np.zeros(2))
+    np.testing.assert_allclose(H, curvature * np.eye(2))
+
+
+def test_cross_entropy_by_hand_is_smooth_at_zero(backend):
+    x = np.tile([0.0, -0.0, 2.0, -40.0, 800.0], 8)
+    found = derivatives(lambda x: np.maximum(x, 0) - x + np.log1p(np.exp(-abs(x))), x, 2)
+    np.testing.assert_allclose(found[0], np.logaddexp(0, -x))
+    np.testing.assert_allclose(found[1], -sp.expit(-x))
+    np.testing.assert_allclose(found[2], sp.expit(x) * sp.expit(-x))
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: 5 / (2 + 3 * np.exp(x)),
+        lambda x: 1 / (1 + np.exp(x)) ** 2,
+        lambda x: (1 + 10**x) ** -2,
+        lambda x: x / np.expm1(x) + 1 / np.cosh(x),
+    ],
+)
+def test_an_overflowing_divisor_leaves_slope_zero(numpy_backend, f):
+    assert not np.any(derivatives(f, 1000.0, 2))
+
+
+def test_entries_beyond_a_running_sum_do_not_leak(numpy_backend):
+    x = np.repeat([4.0, -3.0], 20)
+    for f in [
+        lambda x: np.cumsum(np.sqrt(x))[19],
+        lambda x: np.sum(np.where(np.diff(x, append=0) < 0, np.cumsum(np.sqrt(x)), 0)),
+    ]:
+        assert dv.grad(f)(x).tolist() == [0.25] * 20 + [0] * 20
