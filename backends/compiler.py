@@ -52,9 +52,16 @@ def _written(outputs: Sequence[Node], sparse: Sequence[bool]) -> list[Node]:
 
 @uncollected()
 def compile_graph(
-    inputs: Sequence[Variable], outputs: Sequence[Node], sparse: Sequence[bool], backend: str | None
+    inputs: Sequence[Variable],
+    outputs: Sequence[Node],
+    sparse: Sequence[bool],
+    backend: str | None,
+    checked: Sequence[Node] = (),
 ) -> Program:
-    """A program that computes `outputs` from `inputs`; the `sparse` ones, matrices, as CSR."""
+    """A program that computes `outputs` from `inputs`; the `sparse` ones, matrices, as CSR.
+
+    It checks the run-time indices in the outputs, and those in `checked`.
+    """
     graph, given = walk(outputs), set(inputs)
     for node in graph:
         if isinstance(node, Variable) and node not in given:
@@ -63,7 +70,7 @@ def compile_graph(
                 "List it among the inputs. A traced value is valid only inside its own call.",
             )
     runtime, reason = choose(backend, graph)
-    checks = _index_checks(graph)
+    checks = _index_checks([*outputs, *checked])
     flags = [layout.stack(list(checks), 0)] if checks else []
     matrices = [y.shape if is_sparse else None for y, is_sparse in zip(outputs, sparse)]
 

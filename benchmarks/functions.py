@@ -45,7 +45,7 @@ ARGUMENTS = {
     "x, 3, 0.5": "insert",
     "x, 0.3": "percentile quantile",
     "x, 0.3, 0.6": "clip",
-    "x, w": "convolve correlate isin polynomial.polyval",
+    "x, w": "convolve correlate isin polynomial.polyval chebval legval",
     "w, x": "polyval",
     "x, t": "digitize",
     "t, x": "searchsorted",
@@ -71,7 +71,7 @@ NOT_TIMED = re.compile(
     r"|.*transpose|put.*|.*nonzero(?<!count_nonzero)|diags.*|is\w+obj|real.*|r_|c_|arange|compress"
     r"|copyto|diagonal|empty|expand_dims|extract|eye|fill_diagonal|fromiter|full|identity|imag"
     r"|indices|isscalar|ndim|ones|ravel|reshape|result_type|rot90|shape|size|sliding_window_view"
-    r"|squeeze|tri|unstack|zeros"
+    r"|squeeze|tri|unstack|zeros|lu_solve|multivariate_normal"
 )
 
 
@@ -103,6 +103,7 @@ def call_of(name):
     if isinstance(IMPLEMENTATIONS.by_name[name], Distribution):
         method = IMPLEMENTATIONS.by_name[name].methods[1]
         values = {"poisson": "i % 9, x", "binom": "i % 9, 9, x"}
+        values |= {"bernoulli": "i % 2, x", "nbinom": "i % 9, 9, x"}
         return f"{name}.{method}({values.get(attribute, 'x' + ', y' * real.numargs)})"
     matches = [
         (len(ending), arguments)

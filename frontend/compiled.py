@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from derivant import nans, tracing, trees
+from derivant import nans, programs, tracing, trees
 from derivant.backends import Program, memory
 from derivant.expressions.errors import DerivantError
 from derivant.expressions.timing import collectors, span
@@ -23,21 +23,26 @@ from derivant.tensor import Tensor, as_tensor
 from derivant.tracing import running
 from derivant.tracing.mirrors import holds_tensor
 
-# How many kinds of arguments a function keeps programs for, and states of its captures for each.
-MAX_SIGNATURES = 64
-MAX_VERSIONS = 3
-
 
 def _fresh(leaf: Any) -> Any:
     """A handle that the function may write to without changing its caller's value."""
     return leaf if isinstance(leaf, int | float | np.generic) else copy.copy(as_tensor(leaf))
 
 
-def _remember(cache: dict, key: Hashable, value: Any) -> None:
-    cache.pop(key, None)
-    cache[key] = value
-    if len(cache) > MAX_SIGNATURES:
-        del cache[next(iter(cache))]
+def _made_of(value: Any) -> Hashable:
+    """Equal for functions that were made in the same way from the very same mutable things."""
+    if isinstance(value, Compiled):
+        return _made_of(value._function), value._backend, frozenset(value._static)
+    if type(value) is tuple:
+        return tuple(map(_made_of, value))
+    if type(value) is functools.partial and not value.keywords:
+        return functools.partial, _made_of((value.func, *value.args))
+    is_plain = type(value) is types.FunctionType and not (
+        value.__defaults__ or value.__kwdefaults__
+    )
+    if is_plain or isinstance(value, (*trees.ATOMS, float, types.MethodType)):
+        return trees.static_key(value)
+    return trees.Identity(value)
 
 
 class Compiled:
@@ -73,8 +78,7 @@ class Compiled:
         self._function, self._backend, self._static = function, backend, static
         self._to_result: Callable[..., Any] = mismatch
         self._last: Specialisation | None = None
-        self._pinned: dict[Hashable, list[int]] = {}
-        self._versions: dict[Hashable, list[Specialisation]] = {}
+        self._programs = programs.Programs()
         self._lock = threading.RLock()
 
     def __call__(self, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
@@ -143,37 +147,25 @@ class Compiled:
         )
         return trees.unflatten(form, outputs, tracing.stand_in)
 
-    def _find(self, signature: Hashable, arrays: list[np.ndarray]) -> Specialisation | None:
-        for version in self._versions.get(self._key(signature, arrays), ()):
-            if version.holds():
-                return version
-        return None
-
-    def _key(self, signature: Hashable, arrays: list[np.ndarray]) -> Hashable:
-        if self._pinned and (pinned := self._pinned.get(signature)):
-            return signature, *[(k, arrays[k].tobytes()) for k in pinned]
-        return signature
-
     def _specialise(self, form: trees.Structure, leaves: list, arrays: list) -> Specialisation:
         kinds = [
             type(x) if type(x) in (float, int) else (y.shape, y.dtype)
             for x, y in zip(leaves, arrays)
         ]
         signature: Any = (form, *kinds)
-        if found := self._find(signature, arrays):
+        if found := self._programs.find(signature, arrays):
             return found
         # Solvers pass the time now as a Python float and now as a NumPy one.
         alike: Any = (form, *[float if kind == ((), np.float64) else kind for kind in kinds])
-        if (found := self._find(alike, arrays)) and found.is_double:
+        if (found := self._programs.find(alike, arrays)) and found.is_double:
             return found
         with self._lock:
-            if not (found := self._find(signature, arrays)):
-                pinned = self._pinned.get(signature, [])
+            own, shared = self._programs, programs.shared(_made_of(self))
+            if not (found := own.find(signature, arrays) or shared.find(signature, arrays)):
+                pinned = own.pinned.get(signature) or shared.pinned.get(signature, [])
                 found = Specialisation(self._function, form, leaves, arrays, pinned, self._backend)
-                if found.pinned:
-                    _remember(self._pinned, signature, sorted(found.pinned))
-                key = self._key(signature, arrays)
-                _remember(self._versions, key, [found, *self._versions.get(key, [])][:MAX_VERSIONS])
+                shared.add(signature, arrays, found)
+            own.add(signature, arrays, found)
             return found
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
@@ -189,6 +181,13 @@ class Compiled:
         import cloudpickle
 
         return _unpickled, (cloudpickle.dumps(self._recipe),)
+
+
+def recent(function: Callable[..., Any], like: Any) -> Compiled:
+    """`function` compiled: if it can be, the very object of last time, which is fastest to call."""
+    shared = programs.shared(_made_of(function))
+    shared.caller = shared.caller or Compiled(function, like, same_arguments=False)
+    return shared.caller
 
 
 def _unpickled(recipe: bytes) -> Compiled:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from derivant import optimize, tracing, trees
+from derivant.arrays.records import INDICES
 from derivant.computations import build
 from derivant.computations.loops import Loop
 from derivant.computations.nodes import Node
@@ -124,7 +125,7 @@ def traced_scan(
         carries = [loop.carry(start.node) for start in starts]
         handles = [_handle(carry, start.weak) for carry, start in zip(carries, starts)]
         rows = tensors(row_form, [loop.new_row(stack) for stack in stacks])
-        with unchanged_around(tracing.stand_in(step)):
+        with unchanged_around(tracing.stand_in(step)), INDICES.collecting() as indices:
             result = tracing.call(step, trees.unflatten(form, handles, tracing.stand_in), rows)
         if not isinstance(result, tuple | list) or len(result) != 2:
             raise DerivantError(
@@ -138,6 +139,8 @@ def traced_scan(
     loop.updates.update(zip(carries, map(_next_value, _paths(form, name), starts, updates)))
     outputs, output_form = tracing.results(result[1], step)
     results = loop.close(carries, [output.node for output in outputs], optimize.stabilise)
+    if indices:
+        INDICES.add(loop.close([], indices, optimize.stabilise))
     finals = [_handle(node, start.weak) for node, start in zip(results, starts)]
     last = trees.unflatten(form, finals, tracing.stand_in)
     return last, tensors(output_form, results[len(finals) :])

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from derivant import backends, shortcuts, tracing, trees
+from derivant.arrays.records import INDICES, UnknownValue
 from derivant.computations import build
 from derivant.expressions.interning import uncollected
 from derivant.expressions.timing import span
@@ -35,9 +36,9 @@ class Specialisation:
             outputs = self._trace(function, arrays)
         self.free = [k for k in range(len(arrays)) if k not in self.pinned]
         nodes = [output.node for output in outputs]
-        self.program = backends.compile_graph(
-            [self.inputs[k] for k in self.free], nodes, [y.sparse for y in outputs], backend
-        )
+        inputs, sparse = [self.inputs[k] for k in self.free], [y.sparse for y in outputs]
+        checked = graphs.closed_over(self._indices, inputs)
+        self.program = backends.compile_graph(inputs, nodes, sparse, backend, checked)
         # With no float32 to widen, a Python float and a NumPy one are the same.
         self.is_double = all(
             x.dtype != np.float32 for x in graphs.walk_with_loops(nodes + self.inputs)
@@ -76,7 +77,8 @@ class Specialisation:
         while True:
             trace = tracing.Trace(lifts_arrays)
             try:
-                outputs = trace.run(body)
+                with INDICES.collecting() as self._indices:
+                    outputs = trace.run(body)
             except Exception as error:
                 if not lifts_arrays and failures.needs_lifting(error):
                     lifts_arrays = True
@@ -103,8 +105,8 @@ class Specialisation:
         whole = [
             k for k, x in enumerate(self.inputs) if x.dtype.kind != "f" and k not in self.pinned
         ]
-        if (unknown := failures.unknown_value(error)) is not None:
-            needed = tracing.variables([unknown])
+        if isinstance(unknown := failures.cause(error), UnknownValue):
+            needed = tracing.variables([unknown.node])
             return needed if needed <= {self.inputs[k] for k in whole} else set()
         return {self.inputs[k] for k in [k for k in whole if not self.inputs[k].shape] or whole}
 

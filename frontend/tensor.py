@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from derivant.arrays import constants, indexing
-from derivant.arrays.constants import Untraceable, graph_dtype
+from derivant.arrays.constants import graph_dtype
+from derivant.arrays.records import Refusal, UnknownValue, Untraceable
 from derivant.arrays.regions import Region
 from derivant.arrays.storage import Layer, Storage
 from derivant.arrays.surface import ArraySurface, numpy_api
@@ -127,6 +128,12 @@ class Tensor(ArraySurface):
             raise DerivantError(f"Only a matrix can be sparse, not the shape {self.shape}.")
         return self.copy() if self.sparse else Tensor(self.node, sparse=True)
 
+    tocsc = tocoo = tocsr
+
+    def multiply(self, other: Any) -> Tensor:
+        """The elementwise product, as a sparse matrix spells it."""
+        return np.multiply(self.toarray(), other).sparse_like(self)
+
     def sparse_like(self, *sources: Tensor) -> Tensor:
         """Itself, marked as sparse if it is a matrix and all that it was made of are sparse."""
         self.sparse = self.ndim == 2 and all([source.sparse for source in sources])
@@ -169,7 +176,7 @@ class Tensor(ArraySurface):
         """Its read-only value. `need` says what wants it, should it not be known while tracing."""
         node = self.node
         if not node.is_static:
-            raise DerivantError(f"{need} needs a value that is not known while tracing.", way_out)
+            raise UnknownValue(node, need, way_out)
         array = evaluate(node).view()
         array.flags.writeable = False
         return array
@@ -228,6 +235,12 @@ class Tensor(ArraySurface):
         node = element.node
         return evaluate(node).item() if node.is_static else Tensor(node, weak=True)
 
+    def to_numpy(self, dtype: Any = None) -> Tensor:
+        """A pandas column arrives as an array, and code written for one may still ask for that."""
+        return self.astype(dtype or self.dtype)
+
+    values = property(to_numpy)
+
     def tolist(self) -> Any:
         if self.node.is_static:
             return evaluate(self.node).tolist()
@@ -268,7 +281,7 @@ class Tensor(ArraySurface):
         return rf"$\displaystyle {display.latex(self.node)}$"
 
 
-class _MissingAttribute(DerivantError, AttributeError):
+class _MissingAttribute(Refusal, AttributeError):
     pass
 
 

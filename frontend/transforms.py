@@ -1,14 +1,15 @@
 """Function transforms: each takes plain NumPy code and gives a compiled function."""
 
-import os
+import inspect
 from collections.abc import Callable, Hashable, Sequence
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from derivant import optimize, tracing, trees
-from derivant.compiled import Compiled
+from derivant.arrays.records import INDICES
+from derivant.compiled import Compiled, recent
 from derivant.computations import batching, build, delta, layout
 from derivant.computations.nodes import Node, Tag
 from derivant.expressions.errors import DerivantError
@@ -191,22 +192,26 @@ def _vjp(f: Function, has_aux: bool, primals: Sequence, cotangents: Any) -> tupl
     return _Linearised(f, range(len(primals)), has_aux, primals, {}).pull(cotangents)
 
 
-@lru_cache(maxsize=16)
-def _recent(product: Function, f: trees.Static, option: Hashable, *settings: Any) -> Compiled:
-    return Compiled(partial(product, f.value, option), f.value, same_arguments=False)
-
-
 def reused(product: Function, f: Function, option: Hashable = False) -> Function:
     """`product(f, option, ...)`, compiled once however often a loop asks for it."""
-    if tracing.current():
-        return partial(product, f, option)
-    settings = map(os.environ.get, ["DERIVANT_BACKEND", "DERIVANT_DEVICE", "DERIVANT_SCHEDULE"])
-    return _recent(product, trees.Static(f), option, *settings)
+    call = partial(product, f, option)
+    return call if tracing.current() else recent(call, f)
 
 
-def _as_arguments(primals: Any, tangents: Any) -> tuple[tuple, tuple]:
+def _required_arguments(f: Function) -> int:
+    try:
+        parameters = inspect.signature(f).parameters.values()
+    except ValueError:  # a builtin
+        return getattr(f, "nin", 1)
+    return sum(p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters)
+
+
+def _as_arguments(f: Function, primals: Any, tangents: Any) -> tuple[tuple, tuple]:
     """Both as tuples with an item for each argument: a lone argument may come without one."""
-    if type(primals) not in (tuple, list) or trees.is_leaf(primals):
+    # A list of numbers is a point, unless `f` has a parameter for each.
+    if type(primals) not in (tuple, list) or (
+        trees.is_leaf(primals) and len(primals) != _required_arguments(f)
+    ):
         return (primals,), (tangents,)
     return tuple(primals), tuple(tangents) if isinstance(tangents, tuple | list) else (tangents,)
 
@@ -220,7 +225,7 @@ def _along_first(
 def _product(product: Function, f: Function, primals: Any, tangents: Any, has_aux: bool) -> Any:
     if primals is None and tangents is None:
         return Compiled(partial(_along_first, product, f, has_aux), f, same_arguments=False)
-    return reused(product, f, has_aux)(*_as_arguments(primals, tangents))
+    return reused(product, f, has_aux)(*_as_arguments(f, primals, tangents))
 
 
 def jvp(f: Function, primals: Any = None, tangents: Any = None, has_aux: bool = False) -> Any:
@@ -282,7 +287,9 @@ def _vmap(f: Function, in_axes: Any, out_axes: Any, /, *args: Any, **kwargs: Any
             "Check in_axes; None marks an argument that all rows share.",
         )
     args, kwargs = trees.unflatten(form, leaves, tracing.stand_in)
-    outputs, form = tracing.results(tracing.call(f, *args, **kwargs), f)
+    with INDICES.collecting() as indices:
+        outputs, form = tracing.results(tracing.call(f, *args, **kwargs), f)
+    INDICES.add(batching.batch(indices, stacked, sizes[0]))
     rows = [output.node for output in outputs]
     axes = trees.leaves_like(form, out_axes, "out_axes", (int, type(None)))
     results = []

@@ -18,7 +18,7 @@ _NUMBERS = (float, int, complex, np.number, np.bool_)
 _DICTS = (dict, OrderedDict)
 
 
-class _Identity:
+class Identity:
     """Keeps an object alive, so that no other takes its id."""
 
     __slots__ = ("value",)
@@ -27,7 +27,7 @@ class _Identity:
         self.value = value
 
     def __eq__(self, other: object) -> bool:
-        return type(other) is _Identity and self.value is other.value
+        return type(other) is Identity and self.value is other.value
 
     def __hash__(self) -> int:
         return id(self.value)
@@ -47,16 +47,16 @@ def static_key(value: Any) -> Any:
     if kind is slice:
         return kind, static_key((value.start, value.stop, value.step))
     if kind is types.MethodType:
-        return _Identity(value.__self__), value.__func__
+        return Identity(value.__self__), value.__func__
     if kind is np.ndarray:
         return value.shape, value.dtype, value.tobytes()
     if kind is types.FunctionType and not value.__dict__:
         # A lambda that a loop makes again and again is the same function.
         parts = (value.__code__, value.__globals__, *(value.__closure__ or ()))
-        return static_key((value.__defaults__, value.__kwdefaults__)), *map(_Identity, parts)
+        return static_key((value.__defaults__, value.__kwdefaults__)), *map(Identity, parts)
     if dataclasses.is_dataclass(kind) and kind.__dataclass_params__.frozen:  # type: ignore[attr-defined]
         return kind, *[static_key(getattr(value, f.name)) for f in dataclasses.fields(kind)]
-    return _Identity(value)
+    return Identity(value)
 
 
 class Static:

@@ -6,6 +6,7 @@ import numpy as np
 import scipy.integrate
 import scipy.linalg
 import scipy.ndimage
+import scipy.optimize
 import scipy.signal
 import scipy.sparse
 import scipy.spatial.distance
@@ -133,7 +134,14 @@ scipy.stats.gamma.logpdf(x, y, scale=s); scipy.stats.weibull_min.pdf(x, y)
 scipy.stats.beta.logpdf(x / 2, y, s); scipy.stats.poisson.pmf(i, x)
 x[np.nonzero(y > 1)].sum(); np.sum(np.flatnonzero(A > 1)); (BAND * s) @ x
 np.argmax(np.tile(x, 300)); np.argmin(np.tile(A, 100)); np.delete(np.tile(x, 6), slice(1, None, 3))
-scipy.stats.binom.logpmf(abs(i), 3, x / 2)
+scipy.stats.binom.logpmf(abs(i), 3, x / 2); scipy.stats.nbinom.logpmf(abs(i), s, x / 2)
+scipy.stats.bernoulli.logpmf(i % 2, x / 2); scipy.stats.chi2.logpdf(x, 3); scipy.stats.expon.cdf(x)
+scipy.stats.multivariate_normal.logpdf(A, B[0], S @ S.T); scipy.optimize.rosen(x)
+scipy.stats.multivariate_normal(B[0], s).pdf(A[0]); scipy.stats.multivariate_normal.pdf(x, s)
+scipy.integrate.simpson(x, dx=s); scipy.integrate.simpson(A, x=np.arange(A.shape[1]) ** 2)
+np.polynomial.chebyshev.chebval(x, y); np.polynomial.legendre.legval(x, A)
+scipy.linalg.eigh(S, eigvals_only=True); scipy.linalg.eigvalsh(S, lower=False)
+scipy.linalg.lu_solve(LU, x)
 """
 CASES = [case.strip() for line in CASES.strip().splitlines() for case in line.split(";")]
 
@@ -144,6 +152,7 @@ _SCOPE = {
     "BAND": scipy.sparse.diags_array([1.0, -2, 3], offsets=[-1, 0, 2], shape=(5, 5)).tocsr(),
     "LONG_BAND": scipy.sparse.diags_array([1.0, -2], offsets=[-1, 2], shape=(149, 150)),
 }
+_SCOPE["LU"] = scipy.linalg.lu_factor(np.random.default_rng(0).normal(size=(5, 5)))
 _SCOPE["OLD_BAND"] = scipy.sparse.csr_matrix(_SCOPE["BAND"])
 
 

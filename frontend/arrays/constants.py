@@ -7,20 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from derivant.arrays.records import Untraceable
 from derivant.arrays.regions import Region
 from derivant.computations import build
 from derivant.computations.evaluate import evaluate
 from derivant.computations.nodes import Node
-from derivant.expressions.errors import DerivantError
 
 _WORTH_REMEMBERING = 256
 _MOST_DIAGONALS = 32
 
 _seen: weakref.WeakValueDictionary[tuple, Node] = weakref.WeakValueDictionary()
-
-
-class Untraceable(DerivantError):
-    """NumPy can do this, but only on values that are known while tracing."""
 
 
 @lru_cache(maxsize=256)

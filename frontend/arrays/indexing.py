@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from derivant.arrays.records import INDICES
 from derivant.arrays.regions import Point, Region
 from derivant.computations import build
 from derivant.computations.nodes import Node
@@ -76,6 +77,7 @@ def _looked_up(entry: Entry, axis: int, extent: int, axes: Sequence[Axis]) -> In
         if not extent:
             raise IndexError(f"cannot index axis {axis}, which has size 0")
         safe = build.apply(fn.wrap_index, build.cast(entry, INDEX), entry.literal(extent, INDEX))
+        INDICES.add([safe])
         places = [ZERO if n == 1 else a.index for n, a in zip(entry.shape, axes)]
         return lookup(safe, ravel(places, entry.shape), extent)
     low, high = int(entry.min()), int(entry.max())

@@ -20,8 +20,17 @@ from derivant.numpy_api import (  # noqa: F401
     special,
     ufunc_methods,
 )
+from derivant.numpy_api.classes import extended, extended_class
 from derivant.numpy_api.objects import stand_in_for
 from derivant.numpy_api.registry import call_function
 from derivant.numpy_api.ufuncs import call_ufunc, operate
 
-__all__ = ["IMPLEMENTATIONS", "call_function", "call_ufunc", "operate", "stand_in_for"]
+__all__ = [
+    "IMPLEMENTATIONS",
+    "call_function",
+    "call_ufunc",
+    "extended",
+    "extended_class",
+    "operate",
+    "stand_in_for",
+]

@@ -1,5 +1,6 @@
 """Differences, quadrature, convolution, polynomials and covariance."""
 
+from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
@@ -102,6 +103,29 @@ def cumulative_trapezoid(
         raise ValueError("`initial` is None or 0")
     areas = _trapezoids(y, x, dx, axis)
     return np.cumulative_sum(areas, axis=axis, include_initial=initial is not None)
+
+
+@implements("scipy.integrate.simpson")
+def simpson(y: Tensor, x: Tensor | None = None, *, dx: Tensor | None = None, axis: int = -1) -> Any:
+    dx = as_tensor(1.0) if dx is None else dx
+    y, x = np.moveaxis(y, axis, -1), x if x is None or x.ndim == 1 else np.moveaxis(x, axis, -1)
+    n, total = y.shape[-1], trapezoid(y, x, dx)
+    if n < 3:
+        return total
+    # A parabola's integral is its chord's, less a term in its curvature.
+    steps = np.broadcast_to(dx, n - 1).astype(total.dtype) if x is None else diff(floating(x))
+    behind, ahead = _neighbours(steps, -1)
+    curvature = diff(diff(y) / steps) / (behind + ahead)
+    excess = np.sum((curvature * (behind**3 + ahead**3))[..., ::2], -1)
+    if n % 2 == 0:
+        excess = excess + curvature[..., -1] * ahead[..., -1] ** 3
+    return total - excess / 6
+
+
+@implements("scipy.optimize.rosen")
+def rosen(x: Tensor) -> Tensor:
+    earlier, later = _neighbours(floating(x), 0)
+    return np.sum(100 * (later - earlier**2) ** 2 + (1 - earlier) ** 2, 0)
 
 
 @implements("unwrap")
@@ -211,6 +235,25 @@ def polyval(p: Tensor, x: Tensor) -> Tensor:
 def ascending_polyval(x: Tensor, c: Tensor, tensor: bool = True) -> Tensor:
     c = floating(np.atleast_1d(c))
     return polynomial(list(c[(slice(None, None, -1), ..., *[None] * (x.ndim * tensor))]), x)
+
+
+@implements("polynomial.chebyshev.chebval")
+def chebval(x: Tensor, c: Tensor) -> Tensor:
+    return _orthogonal_series(x, c, lambda k: (2, 1) if k else (1, 0))
+
+
+@implements("polynomial.legendre.legval")
+def legval(x: Tensor, c: Tensor) -> Tensor:
+    return _orthogonal_series(x, c, lambda k: ((2 * k + 1) / (k + 1), k / (k + 1)))
+
+
+def _orthogonal_series(x: Tensor, c: Tensor, factors: Callable[[int], tuple]) -> Tensor:
+    """By Clenshaw's recurrence, for P[k + 1] = a x P[k] - b P[k - 1] with (a, b) = factors(k)."""
+    c = floating(np.atleast_1d(c))[(..., *[None] * x.ndim)]
+    total = later = np.zeros_like(c[0] * x)
+    for k in reversed(range(len(c))):
+        total, later = c[k] + factors(k)[0] * x * total - factors(k + 1)[1] * later, total
+    return total
 
 
 @implements("polyder")

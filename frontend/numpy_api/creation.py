@@ -3,7 +3,8 @@
 import math
 from typing import Any
 
-from derivant.arrays.constants import Untraceable, graph_dtype
+from derivant.arrays.constants import graph_dtype
+from derivant.arrays.records import Untraceable
 from derivant.arrays.regions import Region
 from derivant.computations import build
 from derivant.expressions.index import Axis, Shape, identity

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from derivant.arrays.constants import Untraceable
+from derivant.arrays.records import Untraceable
 from derivant.computations import build
 from derivant.expressions import functions as fn
 from derivant.expressions.formula import BOOL, FUNCTIONS, Formula, ScalarFunction

@@ -80,6 +80,17 @@ def eigvalsh(a: Tensor, UPLO: str = "L") -> Tensor:
     return eigh(a, UPLO).eigenvalues
 
 
+@implements("scipy.linalg.eigh")
+def scipy_eigh(a: Tensor, *, lower: bool = True, eigvals_only: bool = False) -> Any:
+    found = eigh(a, "L" if lower else "U")
+    return found.eigenvalues if eigvals_only else tuple(found)
+
+
+@implements("scipy.linalg.eigvalsh")
+def scipy_eigvalsh(a: Tensor, *, lower: bool = True) -> Tensor:
+    return eigvalsh(a, "L" if lower else "U")
+
+
 @implements("linalg.matrix_power")
 def matrix_power(a: Tensor, n: int) -> Tensor:
     _square(a)
@@ -114,7 +125,9 @@ def vector_norm(x: Tensor, *, axis: Axes = None, keepdims: bool = False, ord: An
         return np.min(abs(x), **over)
     if ord == 0:
         return np.sum(x != 0, **over, dtype=x.dtype)
-    return np.sum(abs(x) ** float(ord), **over) ** (1 / float(ord))
+    powers = np.sum(abs(x) ** float(ord), **over)
+    # At 0 the slope is 0, as it is for the 2-norm.
+    return (np.where(powers == 0, 0, powers) if ord > 1 else powers) ** (1 / float(ord))
 
 
 @implements("linalg.norm", "scipy.linalg.norm")
@@ -199,6 +212,16 @@ def cho_solve(
     factor, lower = c_and_lower
     half = solve_triangular(factor, b, int(not lower), lower)
     return solve_triangular(factor, half, int(bool(lower)), lower)
+
+
+@implements("scipy.linalg.lu_solve")
+def lu_solve(lu_and_piv: Operand, b: Tensor, *, check_finite: bool = True) -> Tensor:
+    factors, swaps = lu_and_piv
+    order = np.arange(len(swaps))
+    for row, other in enumerate(np.asarray(swaps)):
+        order[[row, other]] = order[[other, row]]
+    half = solve_triangular(factors, b[order], lower=True, unit_diagonal=True)
+    return solve_triangular(factors, half)
 
 
 @implements("scipy.linalg.block_diag")

@@ -1,9 +1,9 @@
 """The tables of docs/numpy.md. Print them with `python -m derivant.numpy_api.listing`."""
 
 from collections import defaultdict
+from typing import Any, cast
 
 from derivant.arrays.table import IMPLEMENTATIONS
-from derivant.numpy_api.objects import Distribution
 from derivant.numpy_api.ufuncs import METHODS, Elementwise
 
 # For the functions at NumPy's top level, by the module that implements them.
@@ -26,8 +26,8 @@ def tables() -> str:
     distributions: dict[str, list[str]] = defaultdict(list)
     for name, implementation in sorted(IMPLEMENTATIONS.by_name.items()):
         module, _, function = name.rpartition(".")
-        if isinstance(implementation, Distribution):
-            distributions[_code(implementation.methods)].append(function)
+        if module == "scipy.stats":
+            distributions[_code(cast(Any, implementation).methods)].append(function)
         elif module != "numpy":
             groups[f"`{module}`"].append(function)
         elif isinstance(implementation, Elementwise):

@@ -5,7 +5,7 @@ from typing import Any
 from numpy.lib.array_utils import normalize_axis_index
 
 from derivant.arrays import indexing
-from derivant.arrays.constants import Untraceable
+from derivant.arrays.records import Untraceable
 from derivant.arrays.regions import Region
 from derivant.computations import build, routines
 from derivant.computations.nodes import Routine

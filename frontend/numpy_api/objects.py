@@ -61,6 +61,20 @@ class _Special:
 sp = _Special()
 
 
+def _frozen(family: StandIn, arguments: tuple, options: dict) -> Any:
+    """The distribution with its parameters frozen."""
+
+    def frozen(method: str) -> Callable[[Any], Any]:
+        return lambda x: getattr(family, method)(x, *arguments, **options)
+
+    methods = {method: frozen(method) for method in family.methods}
+    if not is_known((arguments, options)):
+        return SimpleNamespace(**methods)
+    real = run_in_numpy(real_function(family._name), arguments, options)
+    vars(real).update(methods)
+    return real
+
+
 class Distribution(StandIn):
     """`log_density` and the `others` take the standardised value, then the shape parameters.
 
@@ -91,17 +105,7 @@ class Distribution(StandIn):
         )
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
-        """The distribution with its parameters frozen."""
-
-        def frozen(method: str) -> Callable[[Any], Any]:
-            return lambda x: self._call(method, x, *arguments, **options)
-
-        methods = {method: frozen(method) for method in self.methods}
-        if not is_known((arguments, options)):
-            return SimpleNamespace(**methods)
-        real = run_in_numpy(real_function(self._name), arguments, options)
-        vars(real).update(methods)
-        return real
+        return _frozen(self, arguments, options)
 
     def _call(self, method: str, x: Any, *arguments: Any, **options: Any) -> Any:
         if is_known((x, arguments, options)):
@@ -126,6 +130,29 @@ class Distribution(StandIn):
             result = result if method.startswith("log") else np.exp(result)
         checks = [self._allowed(*shapes)] if self._allowed else [shape > 0 for shape in shapes]
         return np.where(functools.reduce(np.logical_and, checks, scale > 0), result, np.nan)
+
+
+class _MultivariateNormal(StandIn):
+    methods = ("pdf", "logpdf")
+
+    def logpdf(self, x: Any, mean: Any = None, cov: Any = 1) -> Any:
+        x, cov = as_tensor(x).astype(float), as_tensor(cov).astype(float)
+        n = (len(cov) if cov.ndim else 1) if mean is None else np.size(mean)
+        x = x[..., None] if n == 1 and x.ndim < 2 else x
+        deviations = x - (0 if mean is None else np.ravel(mean))
+        factor = np.linalg.cholesky(cov if cov.ndim == 2 else cov * np.eye(n))
+        z = np.linalg.solve(factor, deviations.reshape(-1, n).T)
+        constant = np.sum(np.log(np.diagonal(factor))) + n * _HALF_LOG_TWO_PI
+        return np.squeeze((-0.5 * np.sum(z * z, 0) - constant).reshape(deviations.shape[:-1]))
+
+    def pdf(self, *arguments: Any, **options: Any) -> Any:
+        return np.exp(self.logpdf(*arguments, **options))
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        return _frozen(self, arguments, options)
+
+
+multivariate_normal = _MultivariateNormal("scipy.stats.multivariate_normal")
 
 
 def _not_negative(z: Tensor, *_: Tensor) -> Tensor:
@@ -168,7 +195,33 @@ Distribution("t", _student)
 Distribution("cauchy", lambda z: -math.log(math.pi) - 2 * np.log(np.hypot(1, z)))
 Distribution("laplace", lambda z: -abs(z) - math.log(2))
 Distribution("uniform", lambda z: np.where(np.isnan(z), z, 0), _unit_interval)
-Distribution("expon", lambda z: -z, _not_negative)
+Distribution(
+    "expon",
+    lambda z: -z,
+    _not_negative,
+    cdf=lambda z: -np.expm1(-np.maximum(z, 0)),
+    sf=lambda z: np.exp(-np.maximum(z, 0)),
+    logsf=lambda z: -np.maximum(z, 0),
+)
+Distribution(
+    "chi2",
+    lambda z, df: sp.xlogy(df / 2 - 1, z / 2) - z / 2 - sp.gammaln(df / 2) - math.log(2),
+    _not_negative,
+)
+Distribution(
+    "bernoulli",
+    lambda k, p: sp.xlogy(k, p) + sp.xlog1py(1 - k, -p),
+    _unit_interval,
+    _unit_interval,
+    is_discrete=True,
+)
+Distribution(
+    "nbinom",
+    lambda k, n, p: n * np.log(p) + sp.xlog1py(k, -p) - np.log(n + k) - sp.betaln(n, k + 1),
+    _not_negative,
+    lambda n, p: (n > 0) & (p > 0) & (p <= 1),
+    is_discrete=True,
+)
 Distribution("gamma", lambda z, a: sp.xlogy(a - 1, z) - z - sp.gammaln(a), _not_negative)
 Distribution("weibull_min", lambda z, c: np.log(c) + sp.xlogy(c - 1, z) - z**c, _not_negative)
 Distribution(

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 
 import numpy
 
-from derivant.arrays.constants import Untraceable
+from derivant.arrays.records import Untraceable
 from derivant.arrays.surface import ArraySurface
 from derivant.arrays.table import IMPLEMENTATIONS, Function
 from derivant.expressions.errors import DerivantError
@@ -141,7 +141,7 @@ def _binder(name: str, body: Function) -> Callable[[tuple, dict], Any]:
     return call
 
 
-def real_function(name: str) -> Function:
+def real_function(name: str) -> Any:
     module, _, attribute = name.rpartition(".")
     return getattr(__import__(module, fromlist=[attribute]), attribute)
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from derivant.arrays import indexing
-from derivant.arrays.constants import Untraceable
+from derivant.arrays.records import Untraceable
 from derivant.arrays.surface import ArraySurface
 from derivant.arrays.table import Function
 from derivant.computations import build

@@ -7,7 +7,7 @@ from typing import Any
 
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from derivant.arrays.constants import Untraceable
+from derivant.arrays.records import Untraceable
 from derivant.arrays.regions import Region
 from derivant.arrays.views import Reshaped, reshapes_in_place
 from derivant.expressions.index import ZERO, Shape, identity

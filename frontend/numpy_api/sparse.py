@@ -2,12 +2,21 @@
 
 from typing import Any
 
-from derivant.arrays.constants import Untraceable
+from derivant.arrays import indexing
+from derivant.arrays.records import Untraceable
 from derivant.computations import build
+from derivant.expressions.errors import DerivantError
 from derivant.numpy_api.creation import diagonal_region
-from derivant.numpy_api.registry import Operand, implements, is_known, np
+from derivant.numpy_api.registry import (
+    Operand,
+    implements,
+    is_known,
+    np,
+    real_function,
+    unsupported,
+)
 from derivant.numpy_api.ufuncs import common_dtype
-from derivant.tensor import Tensor, as_shape, as_tensor, fitted
+from derivant.tensor import Tensor, as_shape, as_tensor, fitted, index_entries
 
 
 @implements("scipy.sparse.diags_array")
@@ -36,3 +45,30 @@ def diags(diagonals: Operand, *arguments: Any, **options: Any) -> Tensor:
     matrix = diags_array(diagonals, *arguments, **options)
     matrix.is_spmatrix = True
     return matrix
+
+
+def construct(kind: Any, entries: Any, shape: Any = None, dtype: Any = None, **_: Any) -> Tensor:
+    """What a class of sparse matrices makes of a dense one, of triplets or of compressed rows."""
+    if not isinstance(entries, tuple):
+        node = as_tensor(entries).node
+    elif kind._format not in ("coo", "csr", "csc"):
+        raise unsupported(f"{kind.__name__} of traced entries")
+    else:
+        values, places = as_tensor(entries[0]), entries[1]
+        if len(entries) == 3:
+            counts = np.diff(as_tensor(entries[2]).value("The pattern of a sparse matrix"))
+            places = np.repeat(np.arange(len(counts)), counts), places
+            shape = shape or (len(counts), np.max(places[1]) + 1)[:: _order(kind)]
+            places = places[:: _order(kind)]
+        shape = as_shape([np.max(axis) + 1 for axis in places] if shape is None else shape)
+        region = indexing.select(index_entries(tuple(places)), shape)
+        if region.shape != values.shape:
+            raise DerivantError(f"There are {values.size} values for {region.size} positions.")
+        node = region.scatter(values.node, shape)
+    matrix = Tensor(node).astype(dtype or node.dtype).tocsr()
+    matrix.is_spmatrix = issubclass(kind, real_function("scipy.sparse.spmatrix"))
+    return matrix
+
+
+def _order(kind: Any) -> int:
+    return -1 if kind._format == "csc" else 1

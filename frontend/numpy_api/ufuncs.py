@@ -5,11 +5,13 @@ from functools import lru_cache
 from typing import Any
 
 from derivant.arrays import constants
-from derivant.arrays.constants import Untraceable, graph_dtype
+from derivant.arrays.constants import graph_dtype
+from derivant.arrays.records import Untraceable
 from derivant.arrays.surface import ArraySurface
 from derivant.arrays.table import IMPLEMENTATIONS, Function
 from derivant.computations import build, layout
 from derivant.computations.nodes import Node
+from derivant.expressions import functions as fn
 from derivant.expressions.errors import DerivantError
 from derivant.expressions.formula import Formula, ScalarFunction
 from derivant.expressions.index import Shape
@@ -90,6 +92,22 @@ def _loop(ufunc: np.ufunc, result: Any, *kinds: Any) -> tuple[np.dtype, ...]:
     return tuple(map(graph_dtype, dtypes[: ufunc.nin]))
 
 
+def _unwrapped(node: Node, reach: int = 6) -> Node:
+    """Integer arithmetic done in float64."""
+    if reach and node.function in (fn.add, fn.subtract, fn.negative, fn.multiply, fn.power):
+        return build.apply(node.function, *[_unwrapped(x, reach - 1) for x in node.operands])
+    return build.cast(node, np.dtype(float))
+
+
+def _converted(x: Tensor, dtype: np.dtype) -> Node:
+    """The value in a dtype. A Python integer has no limit, so `n**3` must not wrap on the way."""
+    node = build.cast(x.node, dtype)
+    if not (x.weak and x.dtype.kind == "i" and dtype.kind == "f" and x.node.operands):
+        return node
+    wide = Formula(_unwrapped(x.node))
+    return fn.where(abs(wide) < 2.0**62, Formula(node), wide.astype(dtype)).expression
+
+
 class Elementwise:
     """The implementation of one ufunc."""
 
@@ -103,7 +121,7 @@ class Elementwise:
         operands = [x if type(x) in (Tensor, float, int) else as_tensor(x) for x in operands]
         dtypes = _loop(ufunc, dtype, *map(promotes_as, operands))
         nodes: Sequence[Node] = [
-            build.cast(x.node, wanted) if type(x) is Tensor else constants.number(x, wanted)
+            _converted(x, wanted) if type(x) is Tensor else constants.number(x, wanted)
             for x, wanted in zip(operands, dtypes)
         ]
         if nodes[0].shape or nodes[-1].shape or len(nodes) > 2:

@@ -10,6 +10,8 @@ from derivant.tracing import graphs, guards
 from derivant.tracing.guards import Guard
 from derivant.tracing.trace import Trace
 
+_CALLS_AHEAD = 10**5
+
 
 def _mark(node: Node) -> Any:
     """What two runs of a pure function, on variables of their own, agree on."""
@@ -36,6 +38,18 @@ def _require_same(first: Sequence[Tensor], second: Sequence[Tensor]) -> None:
         )
 
 
+def _look_ahead(trace: Trace, body: Callable[[], list[Tensor]], outputs: list[Tensor]) -> None:
+    """Require the same graph with the counters as they would stand many calls later."""
+    later = {place: now + _CALLS_AHEAD * step for place, (now, step) in trace.counters().items()}
+    if not later:
+        return
+    try:
+        outputs_then = Trace(trace.lifts_arrays, later).run(body)
+    except Exception:  # such as a limit on the number of calls
+        return
+    _require_same(outputs, outputs_then)
+
+
 def settle(trace: Trace, body: Callable[[], list[Tensor]], outputs: list[Tensor]) -> list[Guard]:
     """Commit the writes of the trace that ran `body`, and give the guards of its graph.
 
@@ -50,6 +64,7 @@ def settle(trace: Trace, body: Callable[[], list[Tensor]], outputs: list[Tensor]
         if is_suspect:
             again = Trace(trace.lifts_arrays)
             _require_same(outputs, again.run(body))
+            _look_ahead(again, body, outputs)
             found += again.conditions(is_committed=False)
             objects = {id(value): value for value, _ in trace.exposed + again.exposed}
             exposed = [*map(guards.of_state, objects.values())]

@@ -4,10 +4,10 @@ import traceback
 from collections.abc import Iterator
 from types import FrameType
 
-from derivant.arrays.constants import Untraceable
-from derivant.computations.nodes import Node
+from derivant.arrays.records import Refusal, Untraceable
 from derivant.expressions.errors import DerivantError
 from derivant.tensor import Tensor
+from derivant.tracing.ownership import is_users
 
 
 def cause(error: BaseException) -> BaseException:
@@ -20,13 +20,26 @@ def _frames(error: BaseException) -> Iterator[FrameType]:
     return (frame for frame, _ in traceback.walk_tb(cause(error).__traceback__))
 
 
-def unknown_value(error: BaseException) -> Node | None:
-    """The traced value that Python or NumPy asked to see."""
-    asking = [frame for frame in _frames(error) if frame.f_code is Tensor.value.__code__]
-    return asking[-1].f_locals["self"].node if asking else None
+def _is_swallowed(refusal: Refusal) -> bool:
+    """Whether it ended in the user's code, or in NumPy's filling of an array, which wraps it."""
+    last = next(_frames(refusal), None)
+    return last is not None and (
+        last.f_code is Tensor.__float__.__code__ or is_users(last.f_globals)
+    )
+
+
+def raise_swallowed(refusals: list[Refusal], escaped: Exception | None = None) -> None:
+    """Fail after all if an `except` clause took a refusal, since the trace then followed it."""
+    for refusal in refusals:
+        if escaped is not None and refusal is cause(escaped):
+            return
+        if _is_swallowed(refusal):
+            refusal.add_note("An `except` clause caught this, and would have run on every call.")
+            raise refusal from None
 
 
 def needs_lifting(error: BaseException) -> bool:
     """Whether a plain array may have been indexed by a traced value, or assigned one."""
-    is_conversion = any(frame.f_code is Tensor.__array__.__code__ for frame in _frames(error))
+    conversions = Tensor.__array__.__code__, Tensor.__float__.__code__
+    is_conversion = any(frame.f_code in conversions for frame in _frames(error))
     return is_conversion or cause(error) is not error or isinstance(error, Untraceable)

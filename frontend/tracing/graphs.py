@@ -6,6 +6,7 @@ from typing import Any
 
 from derivant import trees
 from derivant.computations.nodes import Node, Scan, Variable, walk
+from derivant.computations.storage import dependents
 from derivant.expressions.errors import DerivantError, SourceLine
 from derivant.expressions.interning import postorder
 from derivant.tensor import Tensor, as_tensor
@@ -28,6 +29,12 @@ def results(value: Any, function: Any) -> tuple[list[Tensor], trees.Structure]:
 
 def variables(nodes: Iterable[Node]) -> set[Variable]:
     return {node for node in walk(nodes) if isinstance(node, Variable)}
+
+
+def closed_over(nodes: list[Node], inputs: Iterable[Variable]) -> list[Node]:
+    """Those of the nodes that depend on no other variables."""
+    foreign = dependents(walk(nodes), variables(nodes).difference(inputs))
+    return [node for node in nodes if node not in foreign]
 
 
 def walk_with_loops(nodes: Iterable[Node]) -> list[Node]:

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from derivant import numpy_api, trees
+from derivant.arrays.records import Refusal
 from derivant.arrays.storage import Storage
 from derivant.expressions.errors import DerivantError
 from derivant.numpy_api.registry import is_known, run_in_numpy, unsupported
@@ -37,7 +38,7 @@ _ALLOCATORS = {
 
 class _OutsideStorage(Storage):
     def write(self, *place_and_value: Any) -> None:
-        raise DerivantError(
+        raise Refusal(
             "This writes into an array from outside the function, as a compiled call would not.",
             "Make the array inside the function (np.zeros_like, .copy()) and return it.",
         )
@@ -47,11 +48,11 @@ class _OutsideStorage(Storage):
 
 
 def lift(value: Any, is_outside: bool = False) -> Any:
-    """An array as a constant tensor, which traced values can index and fill."""
+    """An array as a constant tensor, which traced values can index and fill; likewise objects."""
     if type(value) is np.ndarray and value.dtype.kind in "biuf" and value.itemsize <= 8:
         tensor = as_tensor(value)
         return Tensor.over(_OutsideStorage(tensor.node), tensor.dtype) if is_outside else tensor
-    return tuple(map(lift, value)) if type(value) is tuple else value
+    return tuple(map(lift, value)) if type(value) is tuple else numpy_api.extended(value)
 
 
 class _Function:
@@ -63,17 +64,21 @@ class _Function:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if self._trace.is_over:
             return self._real(*args, **kwargs)
+        args = tuple([self._trace.original(x) if isinstance(x, type) else x for x in args])
         if holds_tensor((args, kwargs)) or self._real in _ALLOCATORS:
             if self._on_tensors:
                 return self._on_tensors(*args, **kwargs)
             if is_known((args, kwargs)):
-                return run_in_numpy(self._real, args, kwargs)
+                return self._lifted(run_in_numpy(self._real, args, kwargs))
         try:
             result = self._real(*args, **kwargs)
         except DerivantError as error:
             if holds_tensor(args) and failures.needs_lifting(error):
                 raise unsupported(getattr(self._real, "__name__", "This function")) from None
             raise
+        return self._lifted(result)
+
+    def _lifted(self, result: Any) -> Any:
         return lift(result) if self._trace.lifts_arrays else result
 
     def __getattr__(self, name: str) -> Any:
@@ -85,22 +90,6 @@ class _Function:
                 lambda *args, **kwargs: numpy_api.call_ufunc(self._real, name, args, kwargs),
             )
         return value
-
-
-class _Joiner:
-    """np.r_ or np.c_."""
-
-    def __init__(self, real: Any) -> None:
-        self._real = real
-
-    def __getitem__(self, key: Any) -> Any:
-        items = key if isinstance(key, tuple) else (key,)
-        if not holds_tensor(items) or isinstance(items[0], str):
-            return self._real[key]
-        parts = [as_tensor(np.r_[x] if isinstance(x, slice) else x) for x in items]
-        if self._real is np.c_:
-            return np.column_stack(parts)
-        return np.concatenate([np.atleast_1d(part) for part in parts])
 
 
 def _vectorize(trace: Trace, pyfunc: Callable[..., Any], *options: Any, **named: Any) -> Any:
@@ -133,8 +122,6 @@ def proxy(trace: Trace, value: Any) -> Any:
         return _library(trace, value) if is_proxied else None
     if randomness.is_generator(value):
         return randomness.OutsideGenerator()
-    if value is np.r_ or value is np.c_:
-        return _Joiner(value)
     if value is np.isscalar:
         return lambda x: np.isscalar(scalars.example(x) if isinstance(x, Tensor) else x)
     if value is np.vectorize:
@@ -152,7 +139,9 @@ def proxy(trace: Trace, value: Any) -> Any:
         return randomness.seeded_only(value)
     if home == "time":
         trace.reads_the_world = True
-    if isinstance(value, type | types.MethodType):
+    if isinstance(value, type):
+        return numpy_api.extended_class(value) if trace.lifts_arrays else None
+    if isinstance(value, types.MethodType):
         return None
     if home == "math" and value is getattr(math, name, None):
         return _Function(trace, value, scalars.math_function(name))

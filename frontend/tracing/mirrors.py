@@ -87,7 +87,7 @@ class Mirror:
         if key not in self.read and dict.get(self.copy, key, MISSING) is value:
             self.read[key] = None
             if value is not MISSING:
-                self.hand(key, self.trace.stand_in(value))
+                self.hand(key, self.trace.read(self.real, key, value))
 
     def load_all(self) -> None:
         if not self.is_read_whole:
@@ -103,6 +103,10 @@ class Mirror:
         """Whether the function changed something that it had read."""
         writes = self.writes()
         return bool(writes) and (self.is_read_whole or not writes.keys().isdisjoint(self.read))
+
+    def changes(self) -> Iterable[tuple[Any, Any, Any]]:
+        """The key, the old value and the new one, for each place that was read and written."""
+        return [(k, self.handed.get(k), new) for k, new in self.writes().items() if k in self.read]
 
     def commit(self) -> None:
         for key, value in self.writes().items():
@@ -184,7 +188,7 @@ class SequenceMirror:
 
     def __init__(self, trace: Trace, real: list | deque | set, copy: Any) -> None:
         self.trace, self.real, self.copy, self.before = trace, real, copy, list(real)
-        self._fill(copy, map(trace.stand_in, self.before))
+        self._fill(copy, [trace.read(real, k, x) for k, x in enumerate(self.before)])
         self.handed = list(copy)
         trace.mirrors.append(self)
 
@@ -195,6 +199,10 @@ class SequenceMirror:
 
     def has_feedback(self) -> bool:
         return not same_items(self.copy, self.handed)
+
+    def changes(self) -> Iterable[tuple[Any, Any, Any]]:
+        is_record = isinstance(self.real, list) and len(self.copy) == len(self.handed)
+        return zip(range(len(self.copy)), self.handed, self.copy) if is_record else ()
 
     def commit(self) -> None:
         if self.has_feedback():

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from derivant.expressions.errors import DerivantError
+from derivant.arrays.records import Refusal
 
 
 def global_seeds() -> tuple:
@@ -16,7 +16,7 @@ def global_seeds() -> tuple:
 
 
 def refuse_draw(*args: Any, **kwargs: Any) -> Any:
-    raise DerivantError(
+    raise Refusal(
         "A random draw would be made once, while tracing, and repeated by every call.",
         "Draw outside the function and pass the numbers as an argument.",
     )

@@ -12,8 +12,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from derivant.arrays.records import REFUSALS
 from derivant.tensor import Tensor
-from derivant.tracing import guards, libraries, ownership, randomness, twins
+from derivant.tracing import failures, guards, libraries, ownership, randomness, twins
 from derivant.tracing.guards import Guard
 from derivant.tracing.mirrors import DICTS, Mirror, SequenceMirror, holds_tensor, watched_dict
 
@@ -54,10 +55,13 @@ def call(function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
 
 
 class Trace:
-    """With `lifts_arrays`, every array that the function reaches or makes is a constant tensor."""
+    """With `lifts_arrays`, every array that the function reaches or makes is a constant tensor.
 
-    def __init__(self, lifts_arrays: bool = False) -> None:
-        self.lifts_arrays, self.is_over = lifts_arrays, False
+    `pretended` holds numbers to read in place of the real ones, by their holder's id and their key.
+    """
+
+    def __init__(self, lifts_arrays: bool = False, pretended: dict | None = None) -> None:
+        self.lifts_arrays, self.pretended, self.is_over = lifts_arrays, pretended, False
         self.guards: list[Guard] = []
         self.mirrors: list[Mirror | SequenceMirror] = []
         self.attributes: dict[int, Mirror] = {}
@@ -72,11 +76,16 @@ class Trace:
         outer, _local.trace = _local.trace, self
         running.append(self)
         seeds = randomness.global_seeds()
-        try:
-            result = body()
-        finally:
-            running.remove(self)
-            _local.trace, self.is_over = outer, True
+        with REFUSALS.collecting() as refusals:
+            try:
+                result = body()
+            except Exception as error:
+                failures.raise_swallowed(refusals, error)
+                raise
+            finally:
+                running.remove(self)
+                _local.trace, self.is_over = outer, True
+        failures.raise_swallowed(refusals)
         self.reads_the_world |= seeds != randomness.global_seeds()
         return result
 
@@ -100,6 +109,19 @@ class Trace:
         if isinstance(value, _INERT) or id(value) in self._originals or self.is_over:
             return value
         return self.once(value, Trace._make)
+
+    def read(self, holder: Any, key: Any, value: Any) -> Any:
+        """The stand-in of the value that `holder` has under `key`."""
+        return self.stand_in((self.pretended or {}).get((id(holder), key), value))
+
+    def counters(self) -> dict[tuple[int, Any], tuple[Any, Any]]:
+        """The new value and the increase of each number that the function changed."""
+        return {
+            (id(mirror.real), key): (new, new - old)
+            for mirror in self.mirrors
+            for key, old, new in mirror.changes()
+            if type(old) in (int, float) and type(new) in (int, float) and new != old
+        }
 
     def original(self, value: Any) -> Any:
         return self._originals.get(id(value), value)
@@ -167,8 +189,8 @@ class Trace:
                 if isinstance(part, np.ndarray | tuple):
                     self.guards.append(guards.holding("{0}." + name, (value,), part))
                     self.stand_in(part)
-            return value
-        self.exposed.append((value, guards.of_state(value)))
+        else:
+            self.exposed.append((value, guards.of_state(value)))
         return libraries.lift(value, is_outside=True) if self.lifts_arrays else value
 
     def may_be_impure(self) -> bool:

@@ -18,7 +18,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import curve_fit
 
 import derivant as dv
-from derivant import compiled
+from derivant import programs
 
 X = np.array([1.0, 2.0, 3.0])
 Pair = collections.namedtuple("Pair", "a b")
@@ -213,13 +213,13 @@ def test_pickle_of_a_deep_graph(numpy_backend):
 
 
 def test_caches_are_bounded(numpy_backend, monkeypatch):
-    monkeypatch.setattr(compiled, "MAX_SIGNATURES", 4)
+    monkeypatch.setattr(programs, "MAX_SIGNATURES", 4)
     k = [1.0]
     f = dv.jit(lambda x: k[0] * x)
-    programs = [weakref.ref(f.program(np.ones(n))) for n in range(1, 12)]
-    programs += [weakref.ref(f.program(X)) for k[0] in np.arange(10.0)]
+    made = [weakref.ref(f.program(np.ones(n))) for n in range(1, 12)]
+    made += [weakref.ref(f.program(X)) for k[0] in np.arange(10.0)]
     gc.collect()
-    assert sum(program() is not None for program in programs) <= 3 + compiled.MAX_VERSIONS
+    assert sum(program() is not None for program in made) <= 3 + programs.MAX_VERSIONS
 
 
 def test_a_discarded_function_frees_what_it_held(backend):
@@ -254,3 +254,52 @@ def test_compile_checks_its_inputs(numpy_backend):
     ]:
         with pytest.raises(dv.DerivantError, match=message):
             attempt()
+
+
+def test_a_transform_made_again_reuses_its_program(numpy_backend):
+    scale = [2.0]
+
+    def make():
+        return dv.hessian(lambda x: scale[0] * np.sum(x**3))
+
+    gc.collect()
+    assert make().program(X) is make().program(X)
+    scale[0] = 3.0
+    assert_allclose(make()(X), np.diag(18 * X))
+
+
+def test_functions_with_equal_defaults_watch_their_own(numpy_backend):
+    weights = [np.ones(3), np.ones(3)]
+    gradients = [dv.grad(lambda x, w=w: w @ x) for w in weights]
+    assert [g(X)[0] for g in gradients] == [1, 1]
+    weights[1][0] = 5
+    assert [g(X)[0] for g in gradients] == [1, 5]
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x, i: np.sum(x[:1][i]),
+        lambda x, i: np.ones(3)[i] @ x[:2],
+        lambda x, i: x[0] + np.sum(np.arange(3.0)[i]),
+        lambda x, i: np.sum(dv.vmap(lambda k: x[0] + 0 * x[k])(i)),
+        lambda x, i: dv.scan(lambda c, k: (c + x[:1][k], None), 0.0, i)[0],
+    ],
+)
+def test_an_index_is_checked_even_if_the_result_does_not_depend_on_it(numpy_backend, f):
+    gradient = dv.grad(f)
+    gradient(X, np.array([0, -1]))
+    with pytest.raises(IndexError):
+        gradient(X, np.array([0, 3]))
+
+
+def test_python_integers_do_not_wrap_on_their_way_to_a_float(numpy_backend):
+    def f(x, n):
+        return x / n**3, x * (n * n - (n - 1) * (n + 1))
+
+    assert_allclose(dv.jit(f)(2.0, 10**9), f(2.0, 10**9))
+
+
+def test_a_column_can_be_asked_for_its_values(numpy_backend):
+    f = dv.jit(lambda column: column.values * column.to_numpy(float))
+    assert_allclose(f(pd.Series(X)), X * X)

@@ -162,3 +162,9 @@ def test_vmap():
 def test_misuse(attempt, message):
     with pytest.raises(dv.DerivantError, match=message):
         attempt()
+
+
+def test_a_list_of_numbers_is_the_arguments_if_it_fits_them(numpy_backend):
+    assert dv.jvp(lambda x, y: x * y, [2.0, 3.0], [1.0, 0.0]) == (6, 3)
+    assert np.shape(dv.jvp(np.sin, [0.0], [1.0])[1]) == ()
+    assert dv.hvp(lambda x: x @ x, [2.0, 3.0], [1.0, 0.0]).tolist() == [2, 0]

@@ -62,6 +62,7 @@ DIFFERENCES = {
     r"np.eye|np.identity|polynomial.polyval|diags_array": {"infinities", "nan"},
     # Both are meaningless there, in different ways.
     r"quantile|percentile|linalg.det|signal.convolve|lstsq|stats.(t|weibull_min)\b": {"infinities"},
+    r"simpson|multivariate_normal": {"infinities"},
     r"np.gradient.*cumsum": {"ties and zeros", "infinities"},
     r"special.beta": {"ties and zeros", "infinities", "nan"},
     # SciPy skips weights that are NaN or 0.

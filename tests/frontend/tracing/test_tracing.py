@@ -253,3 +253,37 @@ def test_a_tensor_from_another_call_is_refused():
     dv.jit(lambda x: kept.append(x) or x)(X)
     with pytest.raises(dv.DerivantError, match="only inside its own call"):
         dv.jit(lambda x: x + kept[0])(X)
+
+
+def test_an_except_clause_does_not_hide_a_refusal():
+    def guarded(x):
+        try:
+            return math.log(x) if x > 0 else 0.0
+        except Exception:
+            return 1e10
+
+    with pytest.raises(dv.DerivantError, match="if x > 0"):
+        dv.grad(guarded)(2.0)
+
+
+def test_code_inside_a_try_is_traced_like_any_other():
+    def guarded(x, n):
+        try:
+            y = TABLE.copy()
+            y[0] = x[0]
+            return y[:n] * TABLE[np.argmax(x)]
+        except Exception:
+            raise RuntimeError("the model failed") from None
+
+    assert dv.jit(guarded)(X, 2).tolist() == guarded(X, 2).tolist()
+
+
+def test_a_counter_that_matters_only_later_is_refused():
+    calls = [0]
+
+    def annealed(x):
+        calls[0] += 1
+        return x if calls[0] < 100 else 0.5 * x
+
+    with pytest.raises(dv.DerivantError, match="state"):
+        dv.jit(annealed)(X)
