@@ -195,8 +195,10 @@ def _without_collisions(parts: Terms, size: int) -> tuple[Terms, Terms, np.ndarr
 
 
 def _by_listing(parts: Terms, shape: Shape, summed: Callable[[Terms, int], Node]) -> Node:
-    size = math.prod(shape)
+    size, dtype = math.prod(shape), parts[0].value.dtype
     parts = merging.merge([p for t in parts for p in terms.unrolled(t, short_axes(t.domain))])
+    if not parts:
+        return build.zeros(shape, dtype)
     flat = [Term(t.masked_value, (ravel(t.index, shape),)) for t in parts]
     direct, rest, covered = _without_collisions(flat, size)
     stored = _flat_pieces(direct, (size,))

@@ -124,3 +124,9 @@ def test_large_results_are_the_callers_own(compiled_backend):
     assert_array_equal(view, expected.data[5:])
     assert not (first.data.any() or first.indices.any() or first.indptr.any())
     assert all((k * expected != J).nnz == 0 for k, J in enumerate(later, 1))
+
+
+def test_a_scatter_whose_entries_all_turn_out_zero(native_backend):
+    matrix = np.eye(6)[[4, 2, 1, 0, 3, 5]]
+    fn = dv.jit(lambda x: np.sin(np.kron((0 * x + matrix)[:2, :2], np.eye(3)) + x))
+    assert_allclose(fn(noise(6, 6)), np.sin(noise(6, 6)))

@@ -20,7 +20,8 @@ from derivant.tensor import Tensor, as_tensor
 VECTORS = [
     "A @ u", "u @ A", "np.diag(A)", "np.diag(A @ B)", "np.sum(A, 0)", "A[p, p[::-1]]", "A[:, 1]",
     "u * v", "u - v", "u[p]", "np.roll(u, 1)", "np.sin(u)", "np.concatenate([u, v])[n:]",
-    "np.einsum('ij,jk,k', A, B, u)", "np.einsum('ij,ij,j->i', A, B, u)", "np.bincount(p // 2, u, n)",
+    "np.einsum('ij,jk,k', A, B, u)", "np.einsum('ij,ij,j->i', A, B, u)",
+    "np.bincount(p // 2, u, n)",
     "np.log(1 + np.exp(u))", "np.log1p(np.exp(u))", "np.log(np.exp(u) + np.exp(v))",
     "3 / (1 + np.exp(-u))", "np.exp(u) / (np.exp(u) + np.exp(v))", "(1 + np.exp(u))**-1",
     "1 - 1 / (1 + np.exp(u))", "np.log(1 / (1 + np.exp(-u)))", "np.exp(u) / np.sum(np.exp(u))",
@@ -36,8 +37,9 @@ VECTORS = [
 ]  # fmt: skip
 MATRICES = [
     "np.eye(n)", "3 * np.eye(n, k=1)", "np.eye(n)[p]", "np.diag(u)", "np.diag(u[1:], -1)", "C",
-    "C @ A", "A @ C", "C * A", "A @ B", "A @ B", "A.T @ A", "A.T @ np.diag(u) @ A", "A + B", "A - B",
-    "A * B", "-A.T", "A / (2 + np.sin(B))", "A * u", "np.outer(u, v)", "np.diag(u) - np.outer(u, u)",
+    "C @ A", "A @ C", "C * A", "A @ B", "A @ B", "A.T @ A", "A.T @ np.diag(u) @ A", "A + B",
+    "A - B", "A * B", "-A.T", "A / (2 + np.sin(B))", "A * u", "np.outer(u, v)",
+    "np.diag(u) - np.outer(u, u)",
     "A[p]", "A[::-1, p // 2]", "np.roll(A, 1, 1)", "np.tril(A)", "np.pad(A[1:, :-1], (0, 1))",
     "np.kron(np.eye(2), A[::2, ::2])", "np.kron(A[:2, :2], np.eye(n // 2))",
     "np.where(u > 0.1, A, 0)", "np.exp(A) / np.sum(np.exp(A), 1, keepdims=True)",
