@@ -28,6 +28,7 @@ from derivant.expressions.index import (
 # How many terms may read each row before a gather, which multiplies them, collapses them.
 _TERMS_PER_ROW = 48
 _MAX_TERMS = 256
+_MAX_DENSE_TERMS = 32
 # The largest static mask that is worked out at compile time.
 _MAX_KNOWN_MASK = 2**28
 
@@ -197,19 +198,21 @@ def within_budget(
         return parts
     per_row = sum(_reads_of_rows(term, len(shape)) for term in parts) / math.prod(shape)
     # Many small terms cost more to handle one by one than their structure saves.
-    counted = [term for term in parts if multiplies or term.domain]
-    is_crowded = len(counted) > _MAX_TERMS and per_row > 4 and entries(parts) <= 256 * len(parts)
+    count, size = sum(multiplies or bool(term.domain) for term in parts), math.prod(shape + tail)
+    is_crowded = (count > _MAX_TERMS and per_row > 4 and entries(parts) <= 256 * count) or (
+        count > _MAX_DENSE_TERMS and entries(parts) * 8 >= size
+    )
     if per_row <= _TERMS_PER_ROW and not is_crowded:
         return parts
     for grid in dict.fromkeys([shape, tail, *grids]) if shape else ():
         fits = len(grid) == len(shape) and math.prod(grid) == math.prod(tail)
-        if fits and (band := _as_band(parts, shape, tail, grid)):
+        if fits and per_row > _TERMS_PER_ROW and (band := _as_band(parts, shape, tail, grid)):
             return band
     has_tables = any(not entry.is_affine for term in parts for entry in term.index[: len(shape)])
     if not (is_crowded or (multiplies and (has_tables or per_row > 2 * _TERMS_PER_ROW))):
         return parts
     static = [term for term in parts if term.is_static]
-    if static and entries(static) < 2 * math.prod(shape + tail):
+    if static and entries(static) * 2 <= size:
         return _as_table(static, shape + tail) + [term for term in parts if not term.is_static]
     return [_overlaid(parts, shape + tail, identity(shape + tail))]
 

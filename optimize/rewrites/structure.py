@@ -16,6 +16,8 @@ rule = STRUCTURE.rule
 
 # A gather looks through a concatenation of up to this many pieces.
 _MAX_PIECES = 64
+# A mostly dense sum of more parts than this is better formed than kept apart.
+_MAX_MIXED_PARTS = 8
 
 
 def _repeats_an_axis(node: Gather | Scatter) -> bool:
@@ -29,10 +31,13 @@ def is_structured(node: Node) -> bool:
     scatters = [part for part in parts if isinstance(part, Scatter)]
     if not scatters:
         return False
-    if len(scatters) < len(parts):
-        return any(map(_repeats_an_axis, scatters))
-    if sum(part.source.size for part in scatters) * 2 <= node.size:
+    is_all_scatters = len(scatters) == len(parts)
+    if is_all_scatters and sum(part.source.size for part in scatters) * 2 <= node.size:
         return True
+    if len(parts) > _MAX_MIXED_PARTS:
+        return False
+    if not is_all_scatters:
+        return any(map(_repeats_an_axis, scatters))
     return any(is_structured(part.source) or _repeats_an_axis(part) for part in scatters)
 
 
