@@ -139,6 +139,10 @@ class OpenCL(Dialect):
                 f"  return {self.pack([f'pow(x.s{k:x}, y.s{k:x})' for k in range(lanes)], dtype)};\n}}"
             ] = None
             return f"pow_{vector}({base}, {exponent})"
+        if name in ("sin", "cos"):
+            # Intel's compiler crashes on the sine and cosine of a bare sine. This changes no bit.
+            one, zero = (f"({self.type(dtype, lanes)}){self.number(k, dtype)}" for k in (1, -0.0))
+            return f"fma({name}({arguments[0]}), {one}, {zero})"
         return f"{name}({', '.join(arguments)})"
 
 

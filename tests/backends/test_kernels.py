@@ -130,3 +130,10 @@ def test_a_scatter_whose_entries_all_turn_out_zero(native_backend):
     matrix = np.eye(6)[[4, 2, 1, 0, 3, 5]]
     fn = dv.jit(lambda x: np.sin(np.kron((0 * x + matrix)[:2, :2], np.eye(3)) + x))
     assert_allclose(fn(noise(6, 6)), np.sin(noise(6, 6)))
+
+
+def test_sines_and_cosines_of_sines(compiled_backend):
+    def f(x):
+        return np.cos(x) * np.sin(np.sin(x)) * np.cos(np.sin(x))
+
+    check([(f, noise(17)), (f, noise(1)), (f, noise(33, dtype="f4"))])
