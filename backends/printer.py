@@ -10,7 +10,7 @@ from derivant.backends.dialects import Dialect
 from derivant.backends.values import Value, ValuePrinter, stored_dtype
 from derivant.expressions import functions as fn
 from derivant.expressions.formula import BOOL, INDEX, ScalarFunction
-from derivant.expressions.index import Axis, Index, Shape, fixed
+from derivant.expressions.index import Axis, Index, Shape, clamp, fixed
 from derivant.expressions.scalar import Fold, neutral
 from derivant.optimize.schedule.kernel import (
     Address,
@@ -25,6 +25,8 @@ from derivant.optimize.schedule.nests import Block, Loop, keeps_lanes, lane_byte
 
 # A running sum restarts after this many steps, which keeps its error near that of pairwise sums.
 _RUN = 512
+_AHEAD = 24
+_CACHE_BYTES = 2**23
 
 
 class Body(NamedTuple):
@@ -182,7 +184,7 @@ class KernelPrinter(ValuePrinter):
         return self.combined(fn.where, self.known["fresh"], value, nothing)
 
     def _update(self, total: Value, combine: ScalarFunction, value: Value) -> None:
-        self.line(f"{total.text} = {self.combined(combine, total, value).text};")
+        self.line(f"{total.text} = {self.combined(combine, value, total).text};")
 
     def _fold(self, loop: Loop) -> None:
         totals, runs = [], []
@@ -272,6 +274,7 @@ class KernelPrinter(ValuePrinter):
             spilled[value] = Value(f"{name}[lane]", value.dtype)
         first = self.repeated if self.repeated and any(s.combine for s, _ in stores) else "0"
         with self.braces(f"for ({self.long} lane = {first}; lane < {self.lanes}; lane++)"):
+            self._prefetch([store for store, _ in stores])
             for store, value in stores:
                 place, value = (
                     f"{self.pointer(store.buffer)}[{self.index(store.index, 'lane')}]",
@@ -280,6 +283,17 @@ class KernelPrinter(ValuePrinter):
                 if store.combine:
                     value = self.combined(store.combine, Value(place, value.dtype), value)
                 self.line(f"{place} = {value.text};")
+
+    def _prefetch(self, stores: Sequence[Store]) -> None:
+        """The processor cannot foresee places that come from a table, so ask for them early."""
+        assert self.lane_axis is not None
+        ahead = {self.lane_axis: clamp(self.lane_axis.index + _AHEAD, self.lane_axis.extent)}
+        for store in {(store.buffer, store.index.terms): store for store in stores}.values():
+            is_large = store.buffer.size * store.buffer.dtype.itemsize > _CACHE_BYTES
+            if is_large and not store.index.is_affine and store.buffer not in self.kernel.private:
+                place = self.index(store.index.substitute(ahead), "lane")
+                address = f"(void *)(intptr_t)({self.pointer(store.buffer)} + {place})"
+                self.line(f"__builtin_prefetch({address}, 1);")
 
 
 def _is_dot(fold: Fold) -> bool:

@@ -39,6 +39,13 @@ def _gram(rows: np.ndarray, signs: np.ndarray, out: np.ndarray | None = None) ->
 GRAM = Routine("gram", _gram, writes_in_place=True)
 
 
+def gram_as_product(node: Call) -> Node:
+    (rows, signs), batch = node.operands, list(range(node.ndim - 2))
+    signed = layout.einsum([(rows, [*batch, "k", "i"]), (signs, [*batch, "k"])], [*batch, "k", "i"])
+    factors = [(signed, [*batch, "k", "i"]), (rows, [*batch, "k", "j"])]
+    return layout.einsum(factors, [*batch, "i", "j"])
+
+
 class Plan(NamedTuple):
     """How to compute one product: its cost in multiplications, and a way to build it."""
 

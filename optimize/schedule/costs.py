@@ -95,6 +95,8 @@ class Estimates(dict[Node, Estimate]):
             strides = tuple(parts[0].source_size if k is None else abs(k) for k in steps)
             load = _TABLE_COST if None in steps else 0.5
             return Estimate(work + load, cost + load, min(parts[0].source_size, node.size), strides)
+        if isinstance(node, Scatter | Reduction):
+            layout = min(node.size, parts[0].source_size), layout[1]
         if isinstance(node, Map | Sum | Tag):
             layout = max(parts, key=lambda part: (len(part.strides), part.source_size))[2:]
         return Estimate(work, cost, *layout)

@@ -21,7 +21,7 @@ from derivant.expressions.index import (
     ravel,
 )
 from derivant.expressions.tables import tabulate
-from derivant.optimize.contraction import GRAM
+from derivant.optimize.contraction import GRAM, gram_as_product
 from derivant.optimize.schedule import costs
 from derivant.optimize.schedule.assembly import Assembly, pieces_of, short_axes
 from derivant.optimize.schedule.elements import Read, enclosing
@@ -137,9 +137,7 @@ class StandalonePlanner(Planner):
         elif node.routine is CUMSUM_FROM_END:
             planned = backward(_running_sum(backward(x), axis))
         else:
-            batch = list(range(axis))
-            factors = [(node.operands[1], [*batch, "k"]), (x, [*batch, "k", "i"])]
-            planned = layout.einsum([*factors, (x, [*batch, "k", "j"])], [*batch, "i", "j"])
+            planned = gram_as_product(node)
         self[node] = self[planned]
         return self[node]
 

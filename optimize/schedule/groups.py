@@ -12,7 +12,7 @@ from derivant.optimize.schedule.kernel import Place, Step
 
 # Compile time grows faster than a kernel's length. A loop may be longer, since cutting it sends
 # whole arrays through memory.
-_MAX_STATEMENTS = 1000
+_MAX_STATEMENTS = 4000
 _MAX_LOOP_STATEMENTS = 8000
 _SMALL_POINTS = 1024
 

@@ -9,6 +9,7 @@ from derivant.computations.nodes import Call, Gather, Node, Reduction, Routine, 
 from derivant.computations.terms import Terms
 from derivant.expressions import functions as fn
 from derivant.expressions.index import Shape, axes_of, identity, ravel
+from derivant.optimize.contraction import GRAM, gram_as_product
 from derivant.optimize.schedule.assembly import (
     Partials,
     accumulated,
@@ -27,7 +28,7 @@ MATMUL = Routine("matmul", np.matmul, writes_in_place=True)
 _MIN_BLAS_SIDE = 9
 _MIN_BLAS_WORK = 2**15
 # Beyond this, BLAS's blocking for every level of cache beats a tiled kernel.
-_MAX_TILED_WORK = 2**30
+_MAX_TILED_WORK = 2**31
 # Smaller sums stay inside the kernel that reads them.
 _MIN_ACCUMULATED = 2**11
 _MAX_INNER_POINTS = 2**12
@@ -56,6 +57,10 @@ class Planner(dict[Node, Node]):
             isinstance(node, Sum) and any(isinstance(x, Scatter) for x in node.operands)
         ):
             planned = plan_scatters(node, self.collided)
+        elif isinstance(node, Call) and node.routine is GRAM and self.target.registers:
+            product = gram_as_product(node)
+            if type(product) is Reduction and product.source.size <= 2 * _MAX_TILED_WORK:
+                planned = by_registers(product, self.target, self.estimates, True) or node
         self[node] = node if planned is node else self[planned]
         self.originals[self[node]] = node
         return self[node]

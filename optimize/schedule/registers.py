@@ -8,9 +8,12 @@ import itertools
 import math
 from typing import NamedTuple
 
-from derivant.computations import build
+import numpy as np
+
+from derivant.computations import build, layout
 from derivant.computations.nodes import Gather, Node, Reduction
 from derivant.expressions import functions as fn
+from derivant.expressions.formula import Formula
 from derivant.expressions.index import (
     Index,
     Shape,
@@ -21,6 +24,7 @@ from derivant.expressions.index import (
     ravel,
     unravel,
 )
+from derivant.expressions.tables import tabulate
 from derivant.optimize.schedule.assembly import Assembly, Piece, pieces_of
 from derivant.optimize.schedule.costs import Estimates
 from derivant.optimize.schedule.kernel import Target
@@ -28,6 +32,7 @@ from derivant.optimize.schedule.kernel import Target
 _MAX_ROWS = 12
 # The part of the vector operand that a row of tiles shares should stay in the second-level cache.
 _PANEL_BYTES = 2**19
+_MAX_SLAB_BYTES = 2**24
 # Rows further apart than this fall into few cache sets, and defeat the prefetcher.
 _MAX_STRIDE_BYTES = 1024
 
@@ -85,76 +90,129 @@ def _packed(factor: Node, axis: int, step: int, summed: Shape) -> tuple[Node, li
     return Assembly(tuple(pieces), (), False, (), shape), order
 
 
-def _slabs(node: Reduction, tile: Tile) -> int:
-    """How many parts to cut the first summed axis into, so that a panel fits the cache."""
-    extent, depth = node.source.shape[node.axes[0]], node.source.size // node.size
-    needed = _count(depth * tile.width * node.dtype.itemsize, _PANEL_BYTES)
-    fitting = [k for k in range(needed, min(8 * needed, extent) + 1) if extent % k == 0]
-    return fitting[0] if fitting else 1
-
-
 class TileSum(Reduction):
     """A tile's sum of products, which accumulates in its own precision as BLAS does."""
 
 
-def by_registers(node: Reduction, target: Target, estimates: Estimates) -> Node | None:
-    """The product of two gathers, summed over axes that both read, as a tiled kernel."""
-    lanes, shape = target.lanes * 8 // node.dtype.itemsize, node.source.shape
+class Tiles(Assembly):
+    """Its pieces fill the registers, so they have a kernel to themselves."""
+
+
+class _Tiling:
+    """The tiles of a product, numbered so that those which share a panel follow each other.
+
+    The first summed axis is cut into slabs, each with a result of its own, so that a panel fits
+    the cache. Of a symmetric result, only tiles that reach the upper triangle are numbered.
+    """
+
+    def __init__(self, node: Reduction, tile: Tile, is_symmetric: bool) -> None:
+        self.node, self.shape = node, node.source.shape
+        self.steps = {tile.row_axis: tile.rows, tile.lane_axis: tile.width}
+        self.kept = [k for k in range(node.source.ndim) if k not in node.axes]
+        self.counts = {k: _count(self.shape[k], self.steps.get(k, 1)) for k in self.kept}
+        panel_bytes = node.source.size // node.size * tile.width * node.dtype.itemsize
+        affordable = max(1, _MAX_SLAB_BYTES // (node.size * node.dtype.itemsize))
+        extent = self.shape[node.axes[0]]
+        least = min(_count(panel_bytes, _PANEL_BYTES), affordable, extent)
+        self.slabs = min(range(least, min(2 * least, extent + 1)), key=lambda k: extent % k)
+        self.depths = (extent // self.slabs, *[self.shape[k] for k in node.axes[1:]])
+        # The tiles along the two tiled axes, as lists where only some pairs are needed.
+        self.pairs = None
+        if is_symmetric:
+            first, last = (
+                np.minimum(np.arange(self.counts[k]) * step, self.shape[k] - step)
+                for k, step in self.steps.items()
+            )
+            self.pairs = np.nonzero(first < last[:, None] + tile.width)
+        outer = [k for k in self.kept if k not in self.steps]
+        self.factors = sorted(
+            node.source.operands, key=lambda x: tile.lane_axis in build.varying(x)
+        )
+        shared = [k for k in outer if k in build.varying(self.factors[1])]
+        self.order = [
+            *shared,
+            tile.lane_axis,
+            *[k for k in outer if k not in shared],
+            tile.row_axis,
+        ]
+        self.grid = (self.slabs, *[self.counts[k] for k in self.order])
+        if self.pairs:
+            self.grid = (*self.grid[:-2], len(self.pairs[0]))
+
+    def corner(self, number: Index) -> tuple[Index, dict[int, Index]]:
+        """A tile's slab, and its number along each axis of the result."""
+        slab, *tiles = unravel(number, self.grid)
+        if self.pairs:
+            listed, pair = axes_of(self.grid[-1:]), tiles.pop()
+            tiles += [tabulate(own, listed).substitute({listed[0]: pair}) for own in self.pairs]
+        return slab, dict(zip(self.order, tiles))
+
+    def start(self, corner: dict[int, Index], axis: int) -> Index:
+        return _start(corner[axis], self.steps[axis], self.shape[axis])
+
+    def sums(self, estimates: Estimates) -> Node:
+        """The result, by tile and by row and column in it."""
+        node, domain = self.node, (math.prod(self.grid), *self.steps.values(), *self.depths)
+        number, row, column, *inner = identity(domain)
+        slab, at = self.corner(number)
+        at |= zip(node.axes, [inner[0] + slab * self.depths[0], *inner[1:]])
+        reads = []
+        for factor, axis, within in zip(self.factors, self.steps, (row, column)):
+            strides = estimates[factor].strides
+            along = min(strides[k] for k in node.axes) * node.dtype.itemsize
+            reuse = math.prod(self.counts[k] for k in self.kept if k not in build.varying(factor))
+            is_spread = along > _MAX_STRIDE_BYTES and (
+                along % 512 == 0 or math.prod(self.depths) > 128
+            )
+            if (within is column and strides[axis] != 1) or (is_spread and reuse >= 4):
+                copy, leading = _packed(factor, axis, self.steps[axis], node.axes)
+                reads.append(build.gather(copy, (*[at[k] for k in leading], within), domain))
+            else:
+                point = at | {axis: self.start(at, axis) + within}
+                reads.append(
+                    build.gather(factor, tuple(map(point.__getitem__, range(factor.ndim))), domain)
+                )
+        return TileSum((build.apply(fn.multiply, *reads),), fn.add, tuple(range(3, len(domain))))
+
+    def rest(self) -> Node:
+        """The terms that the slabs leave over."""
+        corner, shape, axis = [0] * len(self.shape), list(self.shape), self.node.axes[0]
+        corner[axis] = self.slabs * self.depths[0]
+        shape[axis] -= corner[axis]
+        parts = [layout.block(factor, corner, tuple(shape)) for factor in self.factors]
+        return build.total(build.apply(fn.multiply, *parts), self.node.axes)
+
+
+def by_registers(
+    node: Reduction, target: Target, estimates: Estimates, is_symmetric: bool = False
+) -> Node | None:
+    """The product of two gathers, summed over axes that both read, as a tiled kernel.
+
+    A result that `is_symmetric` is a stack of matrices, whose other axes both gathers read.
+    """
+    lanes = target.lanes * 8 // node.dtype.itemsize
     tile = _best_tile(node, lanes, target.registers, estimates)
     if tile is None:
         return None
-    i, j, slabs = tile.row_axis, tile.lane_axis, _slabs(node, tile)
-    a, b = sorted(node.source.operands, key=lambda factor: j in build.varying(factor))
-    kept = [k for k in range(len(shape)) if k not in node.axes]
-    counts = {k: shape[k] for k in kept} | {
-        i: _count(shape[i], tile.rows),
-        j: _count(shape[j], tile.width),
-    }
-    # Tiles that share a panel of the vector operand follow each other.
-    order = sorted(kept, key=lambda k: (k not in build.varying(b), k in (i, j)))
-    grid = (slabs, *[counts[k] for k in order])
-    depths = (shape[node.axes[0]] // slabs, *[shape[k] for k in node.axes[1:]])
-    domain = (math.prod(grid), tile.rows, tile.width, *depths)
-
-    def places(number: Index, steps: list[Index]) -> tuple[Index, dict[int, Index]]:
-        slab, *tiles = unravel(number, grid)
-        found = dict(zip([*order, *node.axes], tiles + steps))
-        return slab, found | {k: found[k] + slab * depths[0] for k in node.axes[:1] if steps}
-
-    number, row, column, *steps = identity(domain)
-    at = places(number, steps)[1]
-
-    def operand(factor: Node, axis: int, step: int, within: Index, reuse: int) -> Node:
-        strides = estimates[factor].strides
-        along = min(strides[k] for k in node.axes if shape[k] > 1) * node.dtype.itemsize
-        is_spread = along > _MAX_STRIDE_BYTES and (along % 512 == 0 or math.prod(depths) > 128)
-        if (axis == j and strides[j] != 1) or (is_spread and reuse >= 4):
-            copy, leading = _packed(factor, axis, step, node.axes)
-            return build.gather(copy, (*[at[k] for k in leading], within), domain)
-        point = at | {axis: _start(at[axis], step, shape[axis]) + within}
-        return build.gather(factor, tuple(point[k] for k in range(len(shape))), domain)
-
-    def reuse(factor: Node) -> int:
-        return math.prod(counts[k] for k in kept if k not in build.varying(factor))
-
-    factors = operand(a, i, tile.rows, row, reuse(a)), operand(b, j, tile.width, column, reuse(b))
-    sums = TileSum((build.apply(fn.multiply, *factors),), fn.add, tuple(range(3, len(domain))))
-    layout = [k for k in kept if k != j] + [j]
-    stored = (slabs, *[shape[k] for k in layout])
-    loops = (domain[0], lanes)[domain[0] == 1 :]
-    number, lane = (fixed(0), *[axis.index for axis in axes_of(loops)])[-2:]
-    slab, corner = places(number, [])
+    tiling, i, j = _Tiling(node, tile, is_symmetric), tile.row_axis, tile.lane_axis
+    sums, order = tiling.sums(estimates), [k for k in tiling.kept if k != j] + [j]
+    stored = (tiling.slabs, *[tiling.shape[k] for k in order])
+    loops = (sums.shape[0], lanes)[sums.shape[0] == 1 :]
+    number, lane = (fixed(0), *identity(loops))[-2:]
+    slab, corner = tiling.corner(number)
     pieces = []
-    for r, first in itertools.product(range(tile.rows), range(0, tile.width, lanes)):
+    for row, first in itertools.product(range(tile.rows), range(0, tile.width, lanes)):
         place = corner | {
-            i: _start(corner[i], tile.rows, shape[i]) + r,
-            j: _start(corner[j], tile.width, shape[j]) + lane + first,
+            i: tiling.start(corner, i) + row,
+            j: tiling.start(corner, j) + lane + first,
         }
-        flat = ravel([slab, *[place[k] for k in layout]], stored)
-        pieces.append(Piece(sums, loops, (number, fixed(r), lane + first), flat))
+        flat = ravel([slab, *[place[k] for k in order]], stored)
+        pieces.append(Piece(sums, loops, (number, fixed(row), lane + first), flat))
     result = build.total(Tiles(tuple(pieces), (), False, (), stored), [0])
-    return build.spread(result, [kept.index(k) for k in layout], node.shape)
-
-
-class Tiles(Assembly):
-    """Its pieces fill the registers, so they have a kernel to themselves."""
+    if is_symmetric:
+        *batch, rows, columns = identity(result.shape)
+        below = Formula(build.coordinate(rows - columns, result.shape)) > 0
+        mirrored = build.gather(result, (*batch, columns, rows), result.shape)
+        result = build.apply(fn.where, below.expression, mirrored, result)
+    result = build.spread(result, [tiling.kept.index(k) for k in order], node.shape)
+    return build.add_all([result, tiling.rest()])

@@ -89,6 +89,15 @@ def _viewed(node: Node, given: Mapping[Node, Place]) -> tuple[Node, Index]:
     return (_copy(best[0]), best[1]) if moves else best
 
 
+def _unshaped(node: Node, planner: Mapping[Node, Node]) -> Node:
+    """The node of which this one is a mere reshape, as that can be stored in its place."""
+    while isinstance(node, Gather) and node.size == node.source.size:
+        if ravel(node.index, node.source.shape) is not ravel(identity(node.shape), node.shape):
+            break
+        node = planner[node.source]
+    return node
+
+
 def _host_call(node: Call, views: Sequence[tuple[Node, Index]], fusion: Fusion) -> list[Step]:
     operands = []
     for operand, (base, flat) in zip(node.operands, views):
@@ -152,7 +161,7 @@ def lower(
     with transforming():
         roots = []
         for output, place in outputs:
-            node = planner[output]
+            node = _unshaped(planner[output], planner)
             if node in fusion.places or isinstance(node, Constant) or place.start.terms:
                 node = _copy(node)
             if node.size:

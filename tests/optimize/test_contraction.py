@@ -5,6 +5,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import derivant as dv
+from derivant.computations.nodes import walk
+from derivant.optimize.contraction import GRAM
 
 
 def random_product(seed):
@@ -50,7 +52,7 @@ def test_symmetric_products_with_weights_of_any_sign(subscripts, shape, native_b
     random = np.random.default_rng(0)
     A, w = random.uniform(-1, 1, shape), np.maximum(random.uniform(-1, 2, 701), 0)
     fn = dv.jit(lambda A, w: np.einsum(subscripts, A, w, A))
-    assert any("gram" in kernel.name for kernel in fn.program(A, w).kernels)
+    assert any(getattr(x, "routine", None) is GRAM for x in walk(fn.program(A, w).optimized))
     for weights in (w, -w, w - 1):
         assert_allclose(fn(A, weights), np.einsum(subscripts, A, weights, A), 0, 1e-11)
 
