@@ -19,9 +19,8 @@ from derivant.expressions.errors import DerivantError
 from derivant.expressions.timing import collectors, span
 from derivant.shortcuts import clean, mismatch
 from derivant.specialisation import Specialisation
-from derivant.tensor import Tensor, as_tensor
+from derivant.tensor import Tensor, as_tensor, holds_tensor
 from derivant.tracing import running
-from derivant.tracing.mirrors import holds_tensor
 
 
 def _fresh(leaf: Any) -> Any:

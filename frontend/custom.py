@@ -10,7 +10,7 @@ from derivant.computations import build, layout
 from derivant.computations.nodes import Custom, Node, walk
 from derivant.expressions import functions as fn
 from derivant.expressions.errors import DerivantError
-from derivant.tensor import Tensor, as_tensor
+from derivant.tensor import Tensor, as_tensor, holds_tensor
 
 Function = Callable[..., Any]
 
@@ -21,7 +21,7 @@ def stop_gradient(value: Any) -> Any:
     """The same value, or nest of values, with a derivative of zero."""
 
     def stopped(leaf: Any) -> Any:
-        if not tracing.holds_tensor(leaf):
+        if not holds_tensor(leaf):
             return leaf
         tensor = as_tensor(leaf)
         return Tensor(build.apply(fn.stop_gradient, tensor.node), tensor.sparse, tensor.weak)

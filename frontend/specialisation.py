@@ -82,9 +82,13 @@ class Specialisation:
             except Exception as error:
                 if not lifts_arrays and failures.needs_lifting(error):
                     lifts_arrays = True
-                elif not self._pin(self._demanded(error)):
-                    if failures.cause(error) is error:
-                        raise
+                elif self._pin(self._demanded(error)):
+                    continue
+                elif not lifts_arrays and failures.may_need_lifting(error):
+                    lifts_arrays = True
+                elif failures.cause(error) is error:
+                    raise
+                else:
                     raise failures.cause(error).with_traceback(error.__traceback__) from None
             else:
                 patterns = [pattern_variables(y.node) for y in outputs if y.sparse]

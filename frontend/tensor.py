@@ -44,15 +44,15 @@ class Tensor(ArraySurface):
         "__weakref__",
         "_node",
         "_place",
+        "_shape",
         "dtype",
         "is_spmatrix",
-        "shape",
         "sparse",
         "weak",
     )
 
     def __init__(self, node: Node, sparse: bool = False, weak: bool = False) -> None:
-        self._node, self.shape, self.dtype = node, node.shape, node.dtype
+        self._node, self._shape, self.dtype = node, node.shape, node.dtype
         self._place: Place | None = None
         self.sparse, self.weak, self.is_spmatrix = sparse, weak, False
 
@@ -60,7 +60,7 @@ class Tensor(ArraySurface):
     def over(place: Place, dtype: np.dtype) -> Tensor:
         """A tensor whose reads and writes go to `place`."""
         tensor = Tensor.__new__(Tensor)
-        tensor._place, tensor.shape, tensor.dtype = place, place.shape, dtype
+        tensor._place, tensor._shape, tensor.dtype = place, place.shape, dtype
         tensor.sparse = tensor.weak = tensor.is_spmatrix = False
         return tensor
 
@@ -68,6 +68,12 @@ class Tensor(ArraySurface):
     def node(self) -> Node:
         """Its present value."""
         return self._node if self._place is None else self._place.node
+
+    def _reshape_in_place(self, shape: Any) -> None:
+        view = self.reshape(shape)
+        self._place, self._shape = view.place, view.shape
+
+    shape = property(operator.attrgetter("_shape"), _reshape_in_place)  # type: ignore[assignment]
 
     @property
     def place(self) -> Place:
@@ -128,7 +134,7 @@ class Tensor(ArraySurface):
             raise DerivantError(f"Only a matrix can be sparse, not the shape {self.shape}.")
         return self.copy() if self.sparse else Tensor(self.node, sparse=True)
 
-    tocsc = tocoo = tocsr
+    tocsc = tocoo = tolil = tocsr
 
     def multiply(self, other: Any) -> Tensor:
         """The elementwise product, as a sparse matrix spells it."""
@@ -235,6 +241,11 @@ class Tensor(ArraySurface):
         node = element.node
         return evaluate(node).item() if node.is_static else Tensor(node, weak=True)
 
+    def view(self, dtype: Any = None) -> Any:
+        if dtype is None or dtype is np.ndarray:
+            return self[...]
+        return self.value("A view as another dtype", "Use .astype to convert.").view(dtype)
+
     def to_numpy(self, dtype: Any = None) -> Tensor:
         """A pandas column arrives as an array, and code written for one may still ask for that."""
         return self.astype(dtype or self.dtype)
@@ -253,7 +264,9 @@ class Tensor(ArraySurface):
             raise _MissingAttribute(
                 f"The array attribute `{name}` cannot be traced.", "See docs/numpy.md."
             )
-        return getattr(np.asarray(self), name)
+        array = np.asarray(self)
+        array.flags.writeable = False  # A write to it would not come back.
+        return getattr(array, name)
 
     def __reduce__(self) -> tuple:
         return Tensor, (self.node, self.sparse, self.weak)
@@ -309,9 +322,11 @@ def as_shape(shape: Any) -> Shape:
 
 
 def holds_tensor(value: Any) -> bool:
-    """Whether it is a tensor, or a nested list with one in it."""
+    """Whether it is a tensor, or nested lists, tuples and dicts with one in them."""
     if isinstance(value, list | tuple):
-        return any(map(holds_tensor, value))
+        return not {float, int}.issuperset(map(type, value)) and any(map(holds_tensor, value))
+    if isinstance(value, dict):
+        return any(map(holds_tensor, dict.values(value)))
     return isinstance(value, ArraySurface)
 
 

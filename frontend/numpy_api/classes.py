@@ -102,7 +102,8 @@ _ON_TENSORS: dict[str, dict[str, Method]] = {
 
 def _either(kind: type, name: str, on_tensors: Method) -> Method:
     def method(first: Any, *arguments: Any, **options: Any) -> Any:
-        if not is_known((arguments, options)):
+        is_blank = name == "__new__" and sparse.is_to_be_filled(kind, *arguments[:1])
+        if is_blank or not is_known((arguments, options)):
             return on_tensors(kind if name == "__new__" else first, *arguments, **options)
         if name == "__new__" and issubclass(kind, np.generic):
             return kind(*arguments)

@@ -1,9 +1,12 @@
 """numpy.linalg and scipy.linalg."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 from derivant.arrays.regions import Region
-from derivant.computations import linear_algebra
+from derivant.computations import linear_algebra, spectra
+from derivant.computations.nodes import Node
 from derivant.expressions.index import identity
 from derivant.numpy_api.creation import eye
 from derivant.numpy_api.elementwise import floating
@@ -33,16 +36,18 @@ def _unit(a: Tensor) -> Tensor:
     return eye(a.shape[-1], dtype=a.dtype)
 
 
-@implements("linalg.solve")
-def solve(a: Tensor, b: Tensor) -> Tensor:
+def _solved(method: Callable[..., Node], a: Tensor, b: Tensor) -> Tensor:
     a, columns = _square(a), floating(b[:, None] if b.ndim == 1 else b)
     if columns.shape[-2:-1] != a.shape[-1:]:
         raise ValueError(f"a right-hand side of shape {b.shape} does not fit a matrix {a.shape}")
     batch, dtype = common_shape([a.shape[:-2], columns.shape[:-2]]), np.result_type(a, columns)
-    x = Tensor(
-        linear_algebra.solve(*[fitted(m, batch + m.shape[-2:], dtype) for m in (a, columns)])
-    )
+    x = Tensor(method(*[fitted(m, batch + m.shape[-2:], dtype) for m in (a, columns)]))
     return x[..., 0] if b.ndim == 1 else x
+
+
+@implements("linalg.solve")
+def solve(a: Tensor, b: Tensor) -> Tensor:
+    return _solved(linear_algebra.solve, a, b)
 
 
 @implements("linalg.inv", "scipy.linalg.inv")
@@ -68,22 +73,25 @@ def cholesky(a: Tensor, *, upper: bool = False) -> Tensor:
     return Tensor(linear_algebra.cholesky(_square(a).node))
 
 
+def _as_lower(a: Tensor, triangle: str) -> Node:
+    return (_square(a).mT if triangle.upper() == "U" else _square(a)).node
+
+
 @implements("linalg.eigh")
 def eigh(a: Tensor, UPLO: str = "L") -> EighResult:
-    lower = _square(a).mT if UPLO.upper() == "U" else _square(a)
-    both = Tensor(linear_algebra.eigensystem(lower.node))
+    both = Tensor(spectra.eigensystem(_as_lower(a, UPLO)))
     return EighResult(both[..., 0, :], both[..., 1:, :])
 
 
 @implements("linalg.eigvalsh")
 def eigvalsh(a: Tensor, UPLO: str = "L") -> Tensor:
-    return eigh(a, UPLO).eigenvalues
+    return Tensor(spectra.eigenvalues(_as_lower(a, UPLO)))
 
 
 @implements("scipy.linalg.eigh")
 def scipy_eigh(a: Tensor, *, lower: bool = True, eigvals_only: bool = False) -> Any:
-    found = eigh(a, "L" if lower else "U")
-    return found.eigenvalues if eigvals_only else tuple(found)
+    triangle = "L" if lower else "U"
+    return eigvalsh(a, triangle) if eigvals_only else tuple(eigh(a, triangle))
 
 
 @implements("scipy.linalg.eigvalsh")
@@ -188,9 +196,9 @@ def solve_triangular(
     overwrite_b: bool = False,
     check_finite: bool = True,
 ) -> Tensor:
-    a = _triangle(_square(a), lower, not unit_diagonal)
-    a = a + _unit(a) if unit_diagonal else a
-    return solve(a if trans in (0, "N") else a.mT, b)
+    a = _triangle(_square(a), lower, False) + _unit(a) if unit_diagonal else _square(a)
+    a, lower = (a, bool(lower)) if trans in (0, "N") else (a.mT, not lower)
+    return _solved(partial(linear_algebra.solve_triangular, lower=lower), a, b)
 
 
 @implements("scipy.linalg.cholesky")
@@ -258,25 +266,24 @@ def _matrix(a: Tensor) -> Tensor:
 
 @implements("linalg.pinv")
 def pinv(a: Tensor, rcond: float | None = None) -> Tensor:
-    return Tensor(linear_algebra.pseudo_inverse(_matrix(a).node, 1e-15 if rcond is None else rcond))
+    return Tensor(spectra.pseudo_inverse(_matrix(a).node, 1e-15 if rcond is None else rcond))
 
 
 @implements("linalg.svdvals", "scipy.linalg.svdvals")
 def svdvals(x: Tensor) -> Tensor:
-    """They are the largest eigenvalues of [[0, x.T], [x, 0]]."""
-    rows, columns = _matrix(x).shape[-2:]
-    lower = np.pad(x, [(0, 0)] * (x.ndim - 2) + [(columns, 0), (0, rows)])
-    return abs(eigvalsh(lower)[..., ::-1][..., : min(rows, columns)])
+    return Tensor(spectra.singular_values(_matrix(x).node))
 
 
 @implements("linalg.lstsq")
 def lstsq(a: Tensor, b: Tensor, rcond: float | None = None) -> tuple[Tensor, ...]:
-    if a.ndim != 2:
-        raise ValueError(f"it takes one matrix, not the shape {a.shape}")
+    if a.ndim != 2 or b.ndim > 2 or b.shape[:1] != a.shape[:1]:
+        raise ValueError(f"it takes one matrix and as many rows, not {a.shape} and {b.shape}")
     a = a.astype(np.result_type(floating(a), floating(b)))
     precision = float(np.finfo(a.dtype).eps)
     cutoff = precision * max(a.shape) if rcond is None else precision if rcond < 0 else rcond
-    x, sizes = pinv(a, cutoff) @ b, svdvals(a)
+    columns = (b[:, None] if b.ndim == 1 else b).astype(a.dtype)
+    x, sizes = Tensor(spectra.least_squares(a.node, columns.node, cutoff)), svdvals(a)
+    x = x[:, 0] if b.ndim == 1 else x
     squares = np.atleast_1d(np.sum((a @ x - b) ** 2, 0)).astype(a.dtype)
     rank = np.sum(sizes > cutoff * sizes[:1], dtype=np.int32)
     return x.astype(a.dtype), squares if a.shape[0] > a.shape[1] else squares[:0], rank, sizes

@@ -173,12 +173,22 @@ def sort(a: Tensor, axis: int | None = -1, kind: Any = None, *, stable: Any = No
 
 @implements("partition")
 def partition(a: Tensor, kth: Any, axis: int | None = -1) -> Tensor:
-    return sort(a, axis)
+    a, axis = one_axis(a, axis)
+    return np.take_along_axis(a, argpartition(a, kth, axis), axis)
 
 
 @implements("argpartition")
 def argpartition(a: Tensor, kth: Any, axis: int | None = -1) -> Tensor:
-    return argsort(a, axis)
+    if not is_known((kth,)):
+        return argsort(a, axis)
+    a, axis = one_axis(a, axis)
+    rows, places = np.moveaxis(a, axis, -1), np.ravel(np.asarray(kth))
+    if rows.size and (
+        places.dtype.kind not in "iu"
+        or not all(-a.shape[axis] <= k < a.shape[axis] for k in places.tolist())
+    ):
+        raise ValueError(f"kth must be integers within the length {a.shape[axis]}, not {kth}")
+    return np.moveaxis(Tensor(routines.argpartition(rows.node, places)), -1, axis)
 
 
 def _position_of(extremum: Any, routine: Routine) -> Any:

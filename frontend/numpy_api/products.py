@@ -201,4 +201,10 @@ def einsum(
     for tensor, labels in factors:
         if len(set(zip(labels, tensor.shape))) > len(set(labels)):
             raise _mismatch(tensor)
-    return contract(factors, _spelled(output, max(hidden)), stretch=True)
+    output = _spelled(output, max(hidden))
+    if len(factors) == 1 and set(output) == set(factors[0][1]):  # Nothing is summed: a view.
+        ((tensor, labels),) = factors
+        shape = tuple(tensor.shape[labels.index(label)] for label in output)
+        places = tuple(identity(shape)[output.index(label)] for label in labels)
+        return tensor.window(Region(places, shape)).sparse_like(tensor)
+    return contract(factors, output, stretch=True)

@@ -47,10 +47,17 @@ def diags(diagonals: Operand, *arguments: Any, **options: Any) -> Tensor:
     return matrix
 
 
+def is_to_be_filled(kind: type, first: Any = None) -> bool:
+    """Whether the call makes an empty matrix, in a format that is meant for assignment."""
+    return getattr(kind, "_format", None) in ("lil", "dok") and type(first) is tuple
+
+
 def construct(kind: Any, entries: Any, shape: Any = None, dtype: Any = None, **_: Any) -> Tensor:
     """What a class of sparse matrices makes of a dense one, of triplets or of compressed rows."""
     if not isinstance(entries, tuple):
         node = as_tensor(entries).node
+    elif is_to_be_filled(kind, entries):
+        node = build.zeros(as_shape(entries), np.dtype(float))
     elif kind._format not in ("coo", "csr", "csc"):
         raise unsupported(f"{kind.__name__} of traced entries")
     else:

@@ -75,6 +75,8 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 }
 _ROUTINES: dict[str, Callable[..., Any]] = {
     "solve": lambda A, B: A.LUsolve(B),
+    "solve_lower": lambda A, B: A.lower_triangular().LUsolve(B),
+    "solve_upper": lambda A, B: A.upper_triangular().LUsolve(B),
     "inv": lambda A: A.inv("LU"),
     "cofactors": lambda A: A.cofactor_matrix(),
     "det": lambda A: A.det(method="berkowitz"),

@@ -184,6 +184,7 @@ _IN_NUMPY: dict[type, Callable[..., Any]] = {
     sympy.gamma: fn.from_scipy("gamma"),
     sympy.loggamma: fn.from_scipy("gammaln"),
     sympy.factorial: lambda n: fn.from_scipy("gamma")(n + 1),
+    sympy.beta: lambda a, b=None: fn.from_scipy("beta")(a, a if b is None else b),
     sympy.MatAdd: lambda *terms: reduce(np.add, terms),
     sympy.HadamardProduct: lambda *factors: reduce(np.multiply, factors),
     sympy.HadamardPower: np.power,

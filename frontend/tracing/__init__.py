@@ -7,14 +7,12 @@ becomes one of the `guards`. Nothing is patched globally.
 """
 
 from derivant.tracing.graphs import results, variables
-from derivant.tracing.mirrors import holds_tensor
 from derivant.tracing.trace import Trace, call, current, running, stand_in
 
 __all__ = [
     "Trace",
     "call",
     "current",
-    "holds_tensor",
     "results",
     "running",
     "stand_in",

@@ -1,8 +1,9 @@
 """What a failed trace lacked, so that the next one can supply it."""
 
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import FrameType
+from typing import Any
 
 from derivant.arrays.records import Refusal, Untraceable
 from derivant.expressions.errors import DerivantError
@@ -38,8 +39,17 @@ def raise_swallowed(refusals: list[Refusal], escaped: Exception | None = None) -
             raise refusal from None
 
 
+def _passed(error: BaseException, *methods: Callable[..., Any]) -> bool:
+    codes = [method.__code__ for method in methods]
+    return any(frame.f_code in codes for frame in _frames(error))
+
+
+def may_need_lifting(error: BaseException) -> bool:
+    """Whether a number was wanted, which NumPy does to fill a plain array."""
+    return _passed(error, Tensor.__float__, Tensor.__int__)
+
+
 def needs_lifting(error: BaseException) -> bool:
     """Whether a plain array may have been indexed by a traced value, or assigned one."""
-    conversions = Tensor.__array__.__code__, Tensor.__float__.__code__
-    is_conversion = any(frame.f_code in conversions for frame in _frames(error))
+    is_conversion = _passed(error, Tensor.__array__)
     return is_conversion or cause(error) is not error or isinstance(error, Untraceable)

@@ -19,15 +19,15 @@ from derivant.arrays.records import Refusal
 from derivant.arrays.storage import Storage
 from derivant.expressions.errors import DerivantError
 from derivant.numpy_api.registry import is_known, run_in_numpy, unsupported
-from derivant.tensor import Tensor, as_tensor
+from derivant.tensor import Tensor, as_tensor, holds_tensor
 from derivant.tracing import failures, randomness, scalars
-from derivant.tracing.mirrors import holds_tensor
 from derivant.tracing.ownership import is_users, package_of
 
 if TYPE_CHECKING:
     from derivant.tracing.trace import Trace
 
 _PROXIED = {"numpy", "scipy", "math", "random", "time"}
+_TYPE_TESTS = {"isscalar", "issparse", "isspmatrix"}
 # What these return is there to be assigned to.
 _ALLOCATORS = {
     getattr(np, name + suffix)
@@ -105,6 +105,12 @@ def _vectorize(trace: Trace, pyfunc: Callable[..., Any], *options: Any, **named:
     return _Function(trace, real, on_tensors if is_plain else None)
 
 
+def _ndenumerate(array: Any) -> Any:
+    if not holds_tensor(array):
+        return np.ndenumerate(array)
+    return zip(np.ndindex(np.shape(as_tensor(array))), as_tensor(array).flat)
+
+
 def _library(trace: Trace, module: types.ModuleType) -> types.ModuleType:
     def attribute(name: str) -> Any:
         value = getattr(module, name)
@@ -122,8 +128,8 @@ def proxy(trace: Trace, value: Any) -> Any:
         return _library(trace, value) if is_proxied else None
     if randomness.is_generator(value):
         return randomness.OutsideGenerator()
-    if value is np.isscalar:
-        return lambda x: np.isscalar(scalars.example(x) if isinstance(x, Tensor) else x)
+    if value is np.ndenumerate:
+        return _ndenumerate
     if value is np.vectorize:
         return functools.partial(_vectorize, trace)
     if type(value) is np.vectorize:
@@ -132,6 +138,8 @@ def proxy(trace: Trace, value: Any) -> Any:
     if not isinstance(value, type | np.ufunc) and not inspect.isroutine(value):
         return numpy_api.stand_in_for(value)
     name, home = getattr(value, "__name__", ""), getattr(value, "__module__", None) or ""
+    if package_of(home) in ("numpy", "scipy") and name in _TYPE_TESTS:
+        return lambda x: value(scalars.example(x))
     is_draw = randomness.is_generator(getattr(value, "__self__", None))
     if is_draw or (home, name) == ("numpy.random", "seed"):
         return randomness.refuse_draw
@@ -156,13 +164,11 @@ def builtins_for(stand_in: Callable[[Any], Any], original: Callable[[Any], Any])
     def real_class(kind: Any) -> Any:
         if type(kind) is tuple or isinstance(kind, types.UnionType):
             return tuple(map(real_class, typing.get_args(kind) or kind))  # type: ignore[arg-type]
-        return original(kind)
+        return type if kind is scalars.Type else original(kind)
 
     def is_instance(value: Any, kind: Any) -> bool:
         kind = real_class(kind)
-        if isinstance(value, Tensor) and isinstance(scalars.example(value), kind):
-            return True
-        return isinstance(value, kind)
+        return isinstance(scalars.example(value), kind) or isinstance(value, kind)
 
     class Super(super):  # type: ignore[misc]
         def __init__(self, *arguments: Any) -> None:

@@ -15,8 +15,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from derivant.arrays.surface import ArraySurface
 from derivant.numpy_api.registry import is_known
+from derivant.tensor import holds_tensor
 from derivant.tracing.guards import Guard, holding, same, same_items
 
 if TYPE_CHECKING:
@@ -24,14 +24,6 @@ if TYPE_CHECKING:
 
 DICTS = (dict, OrderedDict, defaultdict, Counter)
 MISSING: Any = object()
-
-
-def holds_tensor(value: Any) -> bool:
-    if isinstance(value, list | tuple):
-        return not {float, int}.issuperset(map(type, value)) and any(map(holds_tensor, value))
-    if isinstance(value, dict):
-        return any(map(holds_tensor, dict.values(value)))
-    return isinstance(value, ArraySurface)
 
 
 def _is_traced(value: Any) -> bool:

@@ -49,11 +49,28 @@ def math_function(name: str) -> Callable[..., Any] | None:
     return _MATH.get(name, ufunc if isinstance(ufunc, np.ufunc) else None)
 
 
-def example(tensor: Tensor) -> Any:
+def example(value: Any) -> Any:
     """A plain value of the type that the function would see if it were not traced."""
-    if tensor.shape:
-        return np.empty(0)
-    return tensor.dtype.type(0).item() if tensor.weak else tensor.dtype.type(0)
+    if not isinstance(value, Tensor):
+        return value
+    if value.sparse:
+        sparse = importlib.import_module("scipy.sparse")
+        return (sparse.csr_matrix if value.is_spmatrix else sparse.csr_array)((1, 1))
+    if value.shape:
+        return np.empty((0,) * value.ndim)
+    return value.dtype.type(0).item() if value.weak else value.dtype.type(0)
+
+
+class Type(type):
+    """`type`, which answers as it would on plain values."""
+
+    def __new__(cls, *arguments: Any, **options: Any) -> Any:
+        if len(arguments) == 1:
+            return type(example(*arguments))
+        return type.__new__(type if cls is Type else cls, *arguments, **options)
+
+    def __class_getitem__(cls, kind: Any) -> Any:
+        return type[kind]
 
 
 def _extremum(plain: Callable[..., Any], pairwise: np.ufunc) -> Callable[..., Any]:
@@ -107,6 +124,8 @@ def _sorted(values: Iterable, *, key: Any = None, reverse: bool = False) -> list
 BUILTINS = {
     "max": _extremum(max, np.maximum),
     "min": _extremum(min, np.minimum),
+    "hasattr": lambda value, name: hasattr(example(value), name),
+    "type": Type,
     "sum": _sum,
     "sorted": _sorted,
     "any": _truth(any, np.any),

@@ -13,10 +13,10 @@ from typing import Any, TypeVar
 import numpy as np
 
 from derivant.arrays.records import REFUSALS
-from derivant.tensor import Tensor
+from derivant.tensor import Tensor, holds_tensor
 from derivant.tracing import failures, guards, libraries, ownership, randomness, twins
 from derivant.tracing.guards import Guard
-from derivant.tracing.mirrors import DICTS, Mirror, SequenceMirror, holds_tensor, watched_dict
+from derivant.tracing.mirrors import DICTS, Mirror, SequenceMirror, watched_dict
 
 T = TypeVar("T")
 

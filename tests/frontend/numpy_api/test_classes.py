@@ -18,9 +18,18 @@ PRIOR, JOINT = stats.norm(1, scale=2), stats.multivariate_normal(M[0], M @ M.T +
 SERIES = np.polynomial.Polynomial([1, 2, 3], domain=[0, 4])
 
 
+def assembled(x):
+    A = sparse.lil_matrix((6, 6))
+    for k in range(5):
+        A[k, k + 1] = x[k]
+        A[k, k] += 2
+    return A.tocsr() * x
+
+
 @pytest.mark.parametrize(
     "f",
     [
+        assembled,
         lambda x: np.float64(x[0]) * np.double(x) * np.issubdtype(x.dtype, np.float64),
         lambda x: np.zeros(6, np.float64) + np.float64(x[0]) * isinstance(x[1], np.float64),
         lambda x: FRAME @ x + FRAME[[0, 1]].dot(x[:2]) + FRAME[2] @ x,

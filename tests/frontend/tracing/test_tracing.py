@@ -287,3 +287,36 @@ def test_a_counter_that_matters_only_later_is_refused():
 
     with pytest.raises(dv.DerivantError, match="state"):
         dv.jit(annealed)(X)
+
+
+def asks_for_types(x):
+    answers = [type(x) is np.ndarray, type(x[0]) is np.float64, type(x[0].item()) is float]
+    answers += [hasattr(x, "__len__"), hasattr(x[0], "__len__"), isinstance(type(x), type)]
+    answers += [scipy.sparse.issparse(y) for y in (x, scipy.sparse.diags_array(x))]
+    return x[0] * np.array(answers)
+
+
+def sets_a_shape(x):
+    y = np.tile(x, 2)
+    flat = y.view()
+    y.shape = (2, -1)
+    y[1] = 0
+    return y + flat[3]
+
+
+def writes_through_einsum(x):
+    M = np.outer(x, x)
+    np.einsum("ii->i", M)[:] += 1
+    return M
+
+
+def fills_integers(x):
+    y = np.array([1, 2, 3])
+    for at, value in np.ndenumerate(x):
+        y[at] = 3 * value
+    return y
+
+
+@pytest.mark.parametrize("f", [asks_for_types, sets_a_shape, writes_through_einsum, fills_integers])
+def test_rarer_habits(f):
+    np.testing.assert_allclose(dv.jit(f)(X), f(X), strict=True)
