@@ -95,7 +95,7 @@ def full_like(
     subok: bool = True,
     shape: Any = None,
 ) -> Tensor:
-    dtype = a.dtype if dtype is None else dtype
+    dtype = a.dtype if dtype is None else graph_dtype(dtype)
     return full(a.shape if shape is None else shape, fill_value, dtype, order)
 
 

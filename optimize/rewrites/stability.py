@@ -1,5 +1,7 @@
 """Rules that run before differentiation, where the chain rule would meet inf / inf or 0 * inf."""
 
+import math
+
 from derivant.computations import build
 from derivant.computations.build import apply, is_total
 from derivant.computations.nodes import Constant, Gather, Map, Node, Reduction, Scatter, Sum
@@ -157,7 +159,7 @@ def overflowing_divisor(node: Map) -> Node | None:
     divisor = b if node.function is fn.divide else a if (b.number or 0) < 0 else None
     if divisor is None or not _grows_exponentially(divisor.expression):
         return None
-    held = fn.where(fn.is_infinite(divisor), fn.stop_gradient(divisor), divisor)
+    held = fn.where(abs(divisor) != math.inf, divisor, fn.stop_gradient(divisor))
     return (a / held if node.function is fn.divide else held**b).expression
 
 
