@@ -28,6 +28,10 @@ def transpose(node: Node, order: Sequence[int]) -> Node:
     return spread(node, [list(order).index(k) for k in range(node.ndim)], shape)
 
 
+def matrix_transpose(node: Node) -> Node:
+    return transpose(node, [*range(node.ndim - 2), node.ndim - 1, node.ndim - 2])
+
+
 def _blocks(old: Shape, new: Shape) -> list[tuple[Shape, Shape]]:
     """Both shapes, cut wherever the axes before the cut have the same size in each."""
     blocks, i, j = [], 0, 0

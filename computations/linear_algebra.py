@@ -1,11 +1,13 @@
 """LAPACK's routines on stacks of square matrices, with their tangents as formulas."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from functools import partial
 
 import numpy as np
 
-from derivant.computations import build, layout
-from derivant.computations.nodes import Custom, Node, Routine
+from derivant.computations import build, elimination, layout
+from derivant.computations.layout import matrix_transpose as _transposed
+from derivant.computations.nodes import Gather, Node, Routine
 from derivant.computations.routines import call
 from derivant.expressions import functions as fn
 from derivant.expressions.formula import Formula
@@ -14,11 +16,7 @@ from derivant.expressions.index import fixed, identity
 Nodes = Sequence[Node]
 
 
-def _transposed(a: Node) -> Node:
-    return layout.transpose(a, [*range(a.ndim - 2), a.ndim - 1, a.ndim - 2])
-
-
-def _product(a: Node, b: Node) -> Node:
+def product(a: Node, b: Node) -> Node:
     batch = range(a.ndim - 2)
     return layout.einsum([(a, [*batch, "i", "k"]), (b, [*batch, "k", "j"])], [*batch, "i", "j"])
 
@@ -27,16 +25,11 @@ def _inner(a: Node, b: Node) -> Node:
     return build.total(build.apply(fn.multiply, a, b), [a.ndim - 2, a.ndim - 1])
 
 
-def _negated(a: Node) -> Node:
+def negated(a: Node) -> Node:
     return build.apply(fn.negative, a)
 
 
-def _entry(a: Node, row: int, column: int) -> Formula:
-    batch = a.shape[:-2]
-    return Formula(build.gather(a, (*identity(batch), fixed(row), fixed(column)), batch))
-
-
-def _below_diagonal(a: Node) -> Formula:
+def below_diagonal(a: Node) -> Formula:
     """How far below the diagonal each place is."""
     *_, row, column = identity(a.shape)
     return Formula(build.coordinate(row - column, a.shape))
@@ -53,15 +46,91 @@ def inverse(a: Node) -> Node:
     return call(_INVERSE, (a,), a.shape, a.dtype)
 
 
+def _lu(a: np.ndarray) -> np.ndarray:
+    """A row of the pivots, above the transposed factors."""
+    import scipy.linalg
+
+    result = np.empty((len(a) + 1, len(a)), a.dtype)
+    result[1:] = a.T
+    factorise = scipy.linalg.get_lapack_funcs("getrf", (a,))
+    _, result[0], first_zero = factorise(result[1:].T, overwrite_a=True)
+    if first_zero:
+        raise np.linalg.LinAlgError("Singular matrix")
+    return result
+
+
+def _lu_solve(trans: bool, lu: np.ndarray, b: np.ndarray) -> np.ndarray:
+    import scipy.linalg
+
+    return scipy.linalg.lu_solve((lu[1:].T, lu[0].astype(np.int32)), b, trans, check_finite=False)
+
+
+def _faster_solve(_: Collection[Routine], a: Node, b: Node) -> Node | None:
+    """All solves with one large matrix or its transpose share a factorisation."""
+    if a.ndim > 2 or a.shape[0] < 64:
+        return elimination.solve(a, b)
+    trans = isinstance(a, Gather) and _transposed(a) is a.source
+    lu = call(_LU, (_transposed(a) if trans else a,), (a.shape[0] + 1, a.shape[0]), a.dtype)
+    return call(_LU_SOLVE[trans], (lu, b), b.shape, b.dtype)
+
+
+_LU = Routine("lu", _lu)
+_LU_SOLVE = [Routine("lu_solve", partial(_lu_solve, trans)) for trans in (False, True)]
 _SOLVE = Routine(
     "solve",
     np.linalg.solve,
-    lambda x, inputs, tangents: solve(inputs[0], _negated(_product(tangents[0], x))),
+    lambda x, inputs, tangents: solve(inputs[0], negated(product(tangents[0], x))),
     lambda a, b: solve(_transposed(a), b),
+    shortcut=_faster_solve,
 )
 _INVERSE = Routine(
-    "inv", np.linalg.inv, lambda y, _, tangents: _negated(_product(_product(y, tangents[0]), y))
+    "inv",
+    np.linalg.inv,
+    lambda y, _, tangents: negated(product(product(y, tangents[0]), y)),
+    shortcut=lambda _, a: elimination.inverse(a),
 )
+
+
+def _substitute(lower: bool, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """It loops over the matrices or over their rows, whichever are fewer."""
+    import scipy.linalg
+
+    x, n = np.empty(b.shape, b.dtype), a.shape[-1]
+    if a.size <= n**3:
+        for k in np.ndindex(a.shape[:-2]):
+            x[k] = scipy.linalg.solve_triangular(a[k], b[k], lower=lower, check_finite=False)
+        return x
+    if not a.diagonal(0, -2, -1).all():
+        raise np.linalg.LinAlgError("Singular matrix")
+    for i in range(n)[:: 1 if lower else -1]:
+        done = slice(i) if lower else slice(i + 1, n)
+        known = np.einsum("...j,...jk->...k", a[..., i, done], x[..., done, :])
+        x[..., i, :] = (b[..., i, :] - known) / a[..., i, i, None]
+    return x
+
+
+def solve_triangular(a: Node, b: Node, lower: bool) -> Node:
+    """It reads one triangle only."""
+    return b if b.number == 0 else call(_TRIANGULAR[lower], (a, b), b.shape, b.dtype)
+
+
+def _triangular(lower: bool) -> Routine:
+    direction = 1 if lower else -1
+
+    def tangent(x: Node, inputs: Nodes, tangents: Nodes) -> Node:
+        step = fn.where(below_diagonal(inputs[0]) * direction >= 0, Formula(tangents[0]), 0)
+        return solve_triangular(inputs[0], negated(product(step.expression, x)), lower)
+
+    return Routine(
+        "solve_lower" if lower else "solve_upper",
+        partial(_substitute, lower),
+        tangent,
+        lambda a, b: solve_triangular(_transposed(a), b, not lower),
+        shortcut=lambda _, a, b: elimination.solve(a, b, direction),
+    )
+
+
+_TRIANGULAR = [_triangular(False), _triangular(True)]
 
 # Determinants. Their derivatives are cofactors, which exist at singular matrices too.
 
@@ -98,7 +167,7 @@ def _with_cofactor_signs(minors: Node) -> Node:
 
 
 def cofactors(a: Node) -> Node:
-    if a.shape[-1] <= 3:
+    if a.shape[-1] <= elimination.MOST_ROWS:
         return _with_cofactor_signs(determinant(_minors(a)))
     return call(_COFACTORS, (a,), a.shape, a.dtype)
 
@@ -111,35 +180,15 @@ def _cofactors_tangent(_: Node, inputs: Nodes, tangents: Nodes) -> Node:
     return _with_cofactor_signs(_inner(cofactors(_minors(inputs[0])), _minors(tangents[0])))
 
 
-def _pivoted_determinant(a: Node) -> Formula:
-    """Of three rows, by one step of elimination: a plain expansion is less accurate than LAPACK."""
-    rows = [[_entry(a, i, j) for j in range(3)] for i in range(3)]
-    sizes = [abs(row[0]) for row in rows]
-    is_first, is_second = (sizes[0] >= sizes[1]) & (sizes[0] >= sizes[2]), sizes[1] >= sizes[2]
-    top, middle, bottom = (
-        [fn.where(is_first, x, fn.where(is_second, y, z)) for x, y, z in zip(*rows[k:], *rows[:k])]
-        for k in range(3)
-    )
-    pivot = fn.where(top[0] == 0, 1, top[0])
-    (p, q), (r, s) = (
-        [row[j] - row[0] / pivot * top[j] for j in (1, 2)] for row in (middle, bottom)
-    )
-    return top[0] * (p * s - q * r)
-
-
 def determinant(a: Node) -> Node:
-    """Up to three rows it is a formula, which fuses with the kernels around it."""
     match a.shape[-1]:
         case 0:
             return build.full(a.shape[:-2], 1, a.dtype)
         case 1:
-            return _entry(a, 0, 0).expression
+            return elimination.entries(a)[0][0].expression
         case 2:
-            (p, q), (r, s) = ([_entry(a, i, j) for j in range(2)] for i in range(2))
+            (p, q), (r, s) = elimination.entries(a)
             return (p * s - q * r).expression
-        case 3:
-            value = fn.stop_gradient(_pivoted_determinant(a)).expression
-            return Custom((value, a), _determinant_tangent)
     return call(_DETERMINANT, (a,), a.shape[:-2], a.dtype)
 
 
@@ -157,74 +206,37 @@ def sign_and_log_determinant(a: Node) -> Node:
     return call(_SLOGDET, (a,), (*a.shape[:-2], 2), a.dtype)
 
 
-_DETERMINANT = Routine("det", np.linalg.det, _determinant_tangent)
+_DETERMINANT = Routine(
+    "det", np.linalg.det, _determinant_tangent, shortcut=lambda _, a: elimination.determinant(a)
+)
 _COFACTORS = Routine("cofactors", _cofactors, _cofactors_tangent)
-_SLOGDET = Routine("slogdet", _sign_and_log, _sign_and_log_tangent)
+_SLOGDET = Routine(
+    "slogdet",
+    _sign_and_log,
+    _sign_and_log_tangent,
+    shortcut=lambda _, a: elimination.sign_and_log_determinant(a),
+)
 
 # Symmetric matrices, of which LAPACK reads the lower triangle.
 
 
-def _symmetric(a: Node) -> Node:
-    return fn.where(_below_diagonal(a) >= 0, Formula(a), Formula(_transposed(a))).expression
+def symmetric(a: Node) -> Node:
+    return fn.where(below_diagonal(a) >= 0, Formula(a), Formula(_transposed(a))).expression
 
 
 def _cholesky_tangent(factor: Node, _: Nodes, tangents: Nodes) -> Node:
-    inner = Formula(solve(factor, _transposed(solve(factor, _symmetric(tangents[0])))))
-    depth = _below_diagonal(factor)
+    half = solve_triangular(factor, symmetric(tangents[0]), True)
+    inner = Formula(solve_triangular(factor, _transposed(half), True))
+    depth = below_diagonal(factor)
     lower = fn.where(depth > 0, inner, fn.where(depth == 0, 0.5 * inner, 0))
-    return _product(factor, lower.expression)
+    return product(factor, lower.expression)
 
 
 def cholesky(a: Node) -> Node:
     return call(_CHOLESKY, (a,), a.shape, a.dtype)
 
 
-def _eigh(a: np.ndarray) -> np.ndarray:
-    values, vectors = np.linalg.eigh(a)
-    return np.concatenate([values[..., None, :], vectors], -2)
-
-
-def _eigh_tangent(y: Node, inputs: Nodes, tangents: Nodes) -> Node:
-    shape, corner = inputs[0].shape, [0] * (y.ndim - 2)
-    *batch, row, column = identity(shape)
-    vectors = layout.block(y, [*corner, 1, 0], shape)
-    turned = _product(_product(_transposed(vectors), _symmetric(tangents[0])), vectors)
-    own, other = (Formula(build.gather(y, (*batch, fixed(0), k), shape)) for k in (column, row))
-    mixing = fn.where(_below_diagonal(turned) == 0, 0, Formula(turned) / (own - other))
-    slopes = build.gather(turned, (*batch, column, column), (*shape[:-2], 1, shape[-1]))
-    return layout.concatenate([slopes, _product(vectors, mixing.expression)], y.ndim - 2)
-
-
-def eigensystem(a: Node) -> Node:
-    """A row of the eigenvalues, above the eigenvectors."""
-    return call(_EIGH, (a,), (*a.shape[:-2], a.shape[-1] + 1, a.shape[-1]), a.dtype)
-
-
 _CHOLESKY = Routine("cholesky", np.linalg.cholesky, _cholesky_tangent)
-_EIGH = Routine("eigh", _eigh, _eigh_tangent)
-
-# The pseudo-inverse, whose derivative holds wherever the rank stays as it is.
-
-
-def _pinv(a: np.ndarray, cutoff: np.ndarray) -> np.ndarray:
-    return np.linalg.pinv(a, cutoff)
-
-
-def _pinv_tangent(y: Node, inputs: Nodes, tangents: Nodes) -> Node:
-    a, turned = inputs[0], _transposed(tangents[0])
-    left = _product(y, _product(_transposed(y), turned))
-    right = _product(_product(turned, _transposed(y)), y)
-    leaving = [_product(_product(left, a), y), _product(y, _product(a, right))]
-    leaving.append(_product(_product(y, tangents[0]), y))
-    return build.add_all([left, right, *map(_negated, leaving)])
-
-
-def pseudo_inverse(a: Node, cutoff: float) -> Node:
-    cutoffs = build.full(a.shape[:-2], cutoff, a.dtype)
-    return call(_PINV, (a, cutoffs), _transposed(a).shape, a.dtype)
-
-
-_PINV = Routine("pinv", _pinv, _pinv_tangent)
 
 # The exponential. exp([[A, E], [0, A]]) has its derivative along E in the upper right corner.
 

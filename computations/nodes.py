@@ -162,6 +162,8 @@ class Routine:
     writes_in_place: bool = field(default=False, kw_only=True)
     # For a linear one: 1 if a row affects only later rows, -1 if only earlier ones.
     direction: int = field(default=0, kw_only=True)
+    # Once derivatives are taken: (the routines in the graph, operands...) -> a faster equal node.
+    shortcut: Callable[..., Node | None] | None = field(default=None, kw_only=True)
 
 
 class Call(Node):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from derivant.computations import build
+from derivant.computations import build, layout
 from derivant.computations.nodes import Call, Node, Routine
 from derivant.expressions import functions as fn
 from derivant.expressions.formula import BOOL, INDEX
@@ -82,6 +82,19 @@ _SEARCH = {
 def argsort(x: Node) -> Node:
     """The stable order along the last axis."""
     return call(_ARGSORT, (x,), x.shape, INDEX)
+
+
+def _argpartition(x: np.ndarray, places: np.ndarray) -> np.ndarray:
+    return np.argpartition(x, places[(0,) * (x.ndim - 1)])
+
+
+_ARGPARTITION = Routine("argpartition", _argpartition)
+
+
+def argpartition(x: Node, places: np.ndarray) -> Node:
+    """An order along the last axis that agrees with the sorted one at `places`."""
+    each = layout.broadcast_to(build.constant(places), (*x.shape[:-1], len(places)))
+    return call(_ARGPARTITION, (x, each), x.shape, INDEX)
 
 
 def last_occurrences(positions: Node) -> Node:

@@ -4,7 +4,7 @@ import weakref
 from collections.abc import Collection, Sequence
 
 from derivant.computations import build
-from derivant.computations.nodes import Custom, Node, Scan, Tag, walk
+from derivant.computations.nodes import Call, Custom, Node, Scan, Tag, walk
 from derivant.expressions import functions as fn
 from derivant.expressions.rules import is_recording
 from derivant.optimize.contraction import order_contractions
@@ -42,13 +42,23 @@ def values_only(nodes: Sequence[Node]) -> list[Node]:
     return build.rewrite(nodes, unmarked)
 
 
+def _with_shortcuts(nodes: Sequence[Node]) -> list[Node]:
+    routines = {node.routine for node in walk(nodes) if isinstance(node, Call)}
+
+    def faster(node: Node) -> Node:
+        shortcut = node.routine.shortcut if isinstance(node, Call) else None
+        return (shortcut and shortcut(routines, *node.operands)) or node
+
+    return build.rewrite(nodes, faster) if routines else list(nodes)
+
+
 def optimize(nodes: Sequence[Node]) -> list[Node]:
     """The graph to run."""
     key = tuple(map(weakref.ref, nodes))
     known = [_optimized.get((key, k)) for k in range(len(nodes))]
     if all(known) and not is_recording():
         return [node for node in known if node]
-    nodes = values_only(nodes)
+    nodes = _with_shortcuts(values_only(nodes))
     if any(isinstance(node, Scan) for node in walk(nodes)):
         from derivant.optimize.loops import optimize_loops
 
