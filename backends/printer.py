@@ -117,6 +117,8 @@ class KernelPrinter(ValuePrinter):
             if isinstance(item, Loop) and item.folds:
                 self._fold(item)
             elif isinstance(item, Loop):
+                if self.dialect.outer_loop and any(isinstance(x, Loop) for x in item.body):
+                    self.line(self.dialect.outer_loop)
                 with self._loop(item, self._share(item) if item.axis.position == 0 else None):
                     if skips_interior:
                         self._skip_interior(item.axis)
@@ -290,7 +292,7 @@ class KernelPrinter(ValuePrinter):
         ahead = {self.lane_axis: clamp(self.lane_axis.index + _AHEAD, self.lane_axis.extent)}
         for store in {(store.buffer, store.index.terms): store for store in stores}.values():
             is_large = store.buffer.size * store.buffer.dtype.itemsize > _CACHE_BYTES
-            if is_large and not store.index.is_affine and store.buffer not in self.kernel.private:
+            if is_large and not store.index.is_affine:
                 place = self.index(store.index.substitute(ahead), "lane")
                 address = f"(void *)(intptr_t)({self.pointer(store.buffer)} + {place})"
                 self.line(f"__builtin_prefetch({address}, 1);")

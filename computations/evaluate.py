@@ -70,7 +70,7 @@ def _scatter_into(result: np.ndarray, node: Scatter, read: Read) -> np.ndarray:
     return result
 
 
-def _is_dot(node: Node) -> bool:
+def is_dot(node: Node) -> bool:
     """Whether it sums a product of broadcasts, which must not be formed."""
     product = node.operands[0] if is_total(node) else node
     return (
@@ -105,7 +105,7 @@ def _scan(node: Scan, operands: Sequence[np.ndarray]) -> list[np.ndarray]:
 
 def _inputs(node: Node) -> tuple[Node, ...]:
     """What computing the node reads: it skips products and scatters that need not be formed."""
-    if _is_dot(node):
+    if is_dot(node):
         return node.operands[0].operands
     if isinstance(node, Sum):
         return tuple(y for x in node.operands for y in (x.operands if type(x) is Scatter else [x]))
@@ -130,7 +130,7 @@ def _compute(node: Node, read: Read) -> Any:
             for part in dense:
                 result += part
             return reduce(lambda into, part: _scatter_into(into, part, read), scatters, result)
-        case Reduction() if _is_dot(node):
+        case Reduction() if is_dot(node):
             return np.asarray(_dot(node, read))
         case Reduction():
             ufunc: Any = node.combine.numpy

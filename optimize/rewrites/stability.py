@@ -152,6 +152,18 @@ def softmax(node: Map) -> Node | None:
     return apply(fn.divide, found[0], shifted_total)
 
 
+@rule(fn.log)
+def log_of_softmax(node: Map) -> Node | None:
+    """log(exp(x) / sum(exp(x))) -> x - log(sum(exp(x)))"""
+    if node.operands[0].function is not fn.divide:
+        return None
+    top, bottom = node.operands[0].operands
+    total = _behind_gathers(bottom)
+    if top.function is not fn.exp or not is_total(total) or total.operands[0] is not top:
+        return None
+    return apply(fn.subtract, top.operands[0], apply(fn.log, bottom))
+
+
 @rule(fn.divide, fn.power)
 def overflowing_divisor(node: Map) -> Node | None:
     """a / (b + c * exp(x)) -> the same, with no derivative through a divisor that has overflowed"""

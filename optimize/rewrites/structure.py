@@ -4,6 +4,8 @@ Identity-aware and diagonal-aware matrix multiplication are cases of them: a pro
 reads the other factor at the scatter's entries, and a sum over it is again a scatter.
 """
 
+import math
+
 from derivant.computations import build, merging, terms
 from derivant.computations.nodes import Gather, Map, Node, Reduction, Scatter, Sum
 from derivant.computations.terms import Term, assemble, terms_of
@@ -83,8 +85,9 @@ def read_one_piece(node: Gather) -> Node | None:
 def shrink_early(node: Gather) -> Node | None:
     """diag(f(A)) -> f(diag(A)): a gather that reads little moves inside maps and sums"""
     source = node.source
-    small_part = source.size >= 2**22 and node.size * 256 <= source.size
-    if node.size >= source.size or not (_repeats_an_axis(node) or small_part):
+    read = math.prod(node.shape[k] for k in node.read)
+    small_part = source.size >= 2**22 and read * 256 <= source.size
+    if read >= source.size or not (_repeats_an_axis(node) or small_part):
         return None
     if isinstance(source, Map | Sum):
         parts = [build.gather(x, node.index[: x.ndim], node.shape) for x in source.operands]

@@ -115,7 +115,8 @@ def is_too_large(node: Node, traffic_bytes: int) -> bool:
 def storing_pays(node: Node, cost: float, evaluations: int, too_large: bool) -> bool:
     """Whether to compute a node once and load it, rather than evaluate it that many times."""
     if too_large:
-        return evaluations >= 12 * node.size and cost > 2
+        repeats = evaluations / node.size
+        return (repeats >= 12 and cost > 2) or (repeats >= 8 and cost > 12 and node.size <= 2**24)
     size = node.size * node.dtype.itemsize
     writing = 3 if size <= _CACHED_BYTES else 12 if size <= _SHARED_CACHE_BYTES else 30
     return (evaluations - node.size) * cost > 32 + node.size * writing + evaluations

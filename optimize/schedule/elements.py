@@ -14,6 +14,7 @@ from derivant.expressions.index import Axis, Index, IndexMap, axes_read, compose
 from derivant.expressions.scalar import Fold, Scalar, fold_all, is_zero, position, signed_sum
 from derivant.optimize.schedule.assembly import Assembly, short_axes
 from derivant.optimize.schedule.planning import Planner, accumulator_dtype
+from derivant.optimize.schedule.registers import TileSum
 
 # The loops around an element, outermost first.
 Scope = tuple[Axis, ...]
@@ -72,7 +73,10 @@ def _reduced(node: Reduction, point: IndexMap, scope: Scope, planner: Planner) -
     kept = [k for k in range(node.source.ndim) if k not in node.axes]
     places = [dict(zip(kept, point))]
     loops: list[Axis] = []
-    for k in planner.estimates.memory_order(node.source):
+    order = planner.estimates.memory_order(node.source)
+    if isinstance(node, TileSum):  # Its innermost loop holds nothing but multiply-adds.
+        short, order = [], sorted(order, key=node.source.shape.__getitem__)
+    for k in order:
         if k in node.axes and k not in short:
             loops.append(Axis(_FIRST_FOLD_POSITION + len(scope) + len(loops), node.source.shape[k]))
             places[0][k] = loops[-1].index

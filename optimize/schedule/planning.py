@@ -33,6 +33,7 @@ _MAX_TILED_WORK = 2**31
 _MIN_ACCUMULATED = 2**11
 _MAX_INNER_POINTS = 2**12
 _MIN_PAIRS_RESULTS = 64
+_MAX_PAIRED = 2**17
 
 
 def accumulator_dtype(node: Reduction, target: Target) -> np.dtype:
@@ -60,7 +61,7 @@ class Planner(dict[Node, Node]):
         elif isinstance(node, Call) and node.routine is GRAM and self.target.registers:
             product = gram_as_product(node)
             if type(product) is Reduction and product.source.size <= 2 * _MAX_TILED_WORK:
-                planned = by_registers(product, self.target, self.estimates, True) or node
+                planned = by_registers(product, self.target, True) or node
         self[node] = node if planned is node else self[planned]
         self.originals[self[node]] = node
         return self[node]
@@ -89,7 +90,7 @@ class Planner(dict[Node, Node]):
         if min(m, n, depth) < _MIN_BLAS_SIDE or m * n * depth < _MIN_BLAS_WORK:
             return None
         is_moderate = self.target.registers and m * n * depth <= _MAX_TILED_WORK
-        if is_moderate and (tiled := by_registers(node, self.target, self.estimates)):
+        if is_moderate and (tiled := by_registers(node, self.target)):
             return tiled
 
         def matrix(factor: Node, first: list[int], second: list[int]) -> Node:
@@ -120,7 +121,8 @@ class Planner(dict[Node, Node]):
         if source.size < _MIN_ACCUMULATED or not looped or looped[0] not in node.axes:
             return None
         # All pairs of a small array stream nothing, and many results are enough to share out.
-        is_pairs = self.estimates[source].source_size * _MIN_PAIRS_RESULTS <= source.size
+        held = self.estimates[source].source_size
+        is_pairs = held <= min(_MAX_PAIRED, source.size // _MIN_PAIRS_RESULTS)
         if is_pairs and node.size >= _MIN_PAIRS_RESULTS * len(node.shape) > 0:
             return None
         folded = [k for k in node.axes if k != looped[0]]

@@ -19,6 +19,7 @@ from derivant.expressions.index import (
     Shape,
     axes_of,
     clamp,
+    compose,
     fixed,
     identity,
     ravel,
@@ -26,10 +27,11 @@ from derivant.expressions.index import (
 )
 from derivant.expressions.tables import tabulate
 from derivant.optimize.schedule.assembly import Assembly, Piece, pieces_of
-from derivant.optimize.schedule.costs import Estimates
 from derivant.optimize.schedule.kernel import Target
 
 _MAX_ROWS = 12
+# Moving an element to another layout takes as long as this many multiply-adds.
+_COPY_COST = 128
 # The part of the vector operand that a row of tiles shares should stay in the second-level cache.
 _PANEL_BYTES = 2**19
 _MAX_SLAB_BYTES = 2**24
@@ -52,15 +54,24 @@ def _count(extent: int, step: int) -> int:
     return -(-extent // step)
 
 
-def _best_tile(node: Reduction, lanes: int, registers: int, estimates: Estimates) -> Tile | None:
+def _strides(factor: Node) -> list[int]:
+    """How far apart its elements lie in the array that it gathers from."""
+    base, point = factor, identity(factor.shape)
+    while isinstance(base, Gather):
+        base, point = base.source, compose(base.index, base.shape, point)
+    steps = map(ravel(point, base.shape).stride, axes_of(factor.shape))
+    return [base.size if step is None else abs(step) for step in steps]
+
+
+def _best_tile(node: Reduction, lanes: int, registers: int) -> Tile | None:
     shape, depth, tiles = node.source.shape, node.source.size // node.size, []
-    last = max(k for k, n in enumerate(shape) if k not in node.axes and n > 1)
+    last = max([k for k, n in enumerate(shape) if k not in node.axes and n >= lanes], default=0)
     for a, b in itertools.permutations(node.source.operands):
         assert isinstance(a, Gather) and isinstance(b, Gather)
         for i, j in itertools.product(sorted(a.read - b.read), sorted(b.read - a.read)):
             # Turning the result or the vector operand costs a pass over it.
             reuse = math.prod(shape[k] for k in a.read - b.read)
-            turning = 48 / depth * (j != last) + 48 / reuse * (estimates[b].strides[j] != 1)
+            turning = _COPY_COST * ((j != last) / depth + (_strides(b)[j] != 1) / reuse)
             for vectors in range(1, min(4, shape[j] // lanes) + 1):
                 most = min(_MAX_ROWS, shape[i], (registers - vectors - 2) // vectors)
                 for rows in range((most + 1) // 2, most + 1):
@@ -150,7 +161,7 @@ class _Tiling:
     def start(self, corner: dict[int, Index], axis: int) -> Index:
         return _start(corner[axis], self.steps[axis], self.shape[axis])
 
-    def sums(self, estimates: Estimates) -> Node:
+    def sums(self) -> Node:
         """The result, by tile and by row and column in it."""
         node, domain = self.node, (math.prod(self.grid), *self.steps.values(), *self.depths)
         number, row, column, *inner = identity(domain)
@@ -158,7 +169,7 @@ class _Tiling:
         at |= zip(node.axes, [inner[0] + slab * self.depths[0], *inner[1:]])
         reads = []
         for factor, axis, within in zip(self.factors, self.steps, (row, column)):
-            strides = estimates[factor].strides
+            strides = _strides(factor)
             along = min(strides[k] for k in node.axes) * node.dtype.itemsize
             reuse = math.prod(self.counts[k] for k in self.kept if k not in build.varying(factor))
             is_spread = along > _MAX_STRIDE_BYTES and (
@@ -183,19 +194,20 @@ class _Tiling:
         return build.total(build.apply(fn.multiply, *parts), self.node.axes)
 
 
-def by_registers(
-    node: Reduction, target: Target, estimates: Estimates, is_symmetric: bool = False
-) -> Node | None:
+def by_registers(node: Reduction, target: Target, is_symmetric: bool = False) -> Node | None:
     """The product of two gathers, summed over axes that both read, as a tiled kernel.
 
     A result that `is_symmetric` is a stack of matrices, whose other axes both gathers read.
     """
     lanes = target.lanes * 8 // node.dtype.itemsize
-    tile = _best_tile(node, lanes, target.registers, estimates)
+    tile = _best_tile(node, lanes, target.registers)
     if tile is None:
         return None
     tiling, i, j = _Tiling(node, tile, is_symmetric), tile.row_axis, tile.lane_axis
-    sums, order = tiling.sums(estimates), [k for k in tiling.kept if k != j] + [j]
+    sums, order = (
+        tiling.sums(),
+        sorted(tiling.kept, key=lambda k: (k == j, tiling.shape[k] >= lanes)),
+    )
     stored = (tiling.slabs, *[tiling.shape[k] for k in order])
     loops = (sums.shape[0], lanes)[sums.shape[0] == 1 :]
     number, lane = (fixed(0), *identity(loops))[-2:]
