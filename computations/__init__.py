@@ -1,7 +1,8 @@
 """The tensor graph and its derivatives.
 
 `nodes` defines the producers, `build` and `layout` construct them, and `evaluate` gives their
-NumPy meaning. `terms` and `merging` are the scatter normal form that holds a derivative's
-structure; `strategies` says how it passes through each producer, and `delta` drives it through a
-graph. A graph goes in, and the graph of its derivative comes out.
+NumPy meaning. `terms` is the scatter normal form that holds a derivative's structure, which
+`merging` and `collapsing` keep small; `strategies` says how it passes through each producer, and
+`delta` drives it through a graph.
+A graph goes in, and the graph of its derivative comes out.
 """

@@ -4,7 +4,8 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 
 from derivant.computations import build, layout, terms
-from derivant.computations.merging import consolidate, merge, within_budget
+from derivant.computations.collapsing import within_budget
+from derivant.computations.merging import consolidate, merge
 from derivant.computations.nodes import (
     Gather,
     Node,

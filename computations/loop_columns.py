@@ -15,8 +15,9 @@ import numpy as np
 
 from derivant.computations import build, layout, terms
 from derivant.computations.batching import batch
+from derivant.computations.collapsing import positions
 from derivant.computations.delta import forward
-from derivant.computations.merging import positions, presence
+from derivant.computations.merging import presence
 from derivant.computations.nodes import Node, Scan
 from derivant.computations.terms import Term, Terms
 from derivant.expressions.index import Shape, axes_of, identity, ravel, unravel

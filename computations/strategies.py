@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from derivant.computations import build, layout, merging, terms
+from derivant.computations import build, collapsing, layout, terms
 from derivant.computations.nodes import (
     Call,
     Custom,
@@ -73,7 +73,7 @@ class Reading(NamedTuple):
     source: Shape
 
     def push(self, delta: Terms, tail: Shape) -> Terms:
-        return merging.gather(delta, self.index, self.shape, self.source, tail)
+        return collapsing.gather(delta, self.index, self.shape, self.source, tail)
 
     def pull(self, delta: Terms, tail: Shape) -> Terms:
         return terms.scatter(delta, self.index, self.shape)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from derivant.computations import build, layout, merging, terms
+from derivant.computations import build, collapsing, layout, merging, terms
 from derivant.computations.evaluate import Evaluator, evaluate
 from derivant.computations.limits import PLANNING_BYTES, admit
 from derivant.computations.nodes import (
@@ -122,8 +122,8 @@ def _static_terms(matrix: Node) -> Terms:
 def compress(matrix: Node) -> CompressedRows:
     """The CSR pattern of a matrix, with sorted indices and no duplicates, and its values."""
     parts, (rows, columns) = _static_terms(matrix), matrix.shape
-    keys = [merging.positions(term, matrix.shape) for term in parts]
-    distinct, slots = merging.distinct_positions(keys)
+    keys = [collapsing.positions(term, matrix.shape) for term in parts]
+    distinct, slots = collapsing.distinct_positions(keys)
     dtype = np.int32 if max(len(distinct), rows, columns) < 2**31 else np.int64
     indptr = np.searchsorted(distinct, np.arange(rows + 1) * columns).astype(dtype)
     placed = [
@@ -170,7 +170,7 @@ def _diagonal(node: Node) -> Node | None:
     if not all(term.index[0] is term.index[1] for term in parts):
         if terms.entries(parts) > max(16 * n, 2**20):
             return None
-        if any((merging.positions(t, (n, n)) % (n + 1)).any() for t in _static_terms(matrix)):
+        if any((collapsing.positions(t, (n, n)) % (n + 1)).any() for t in _static_terms(matrix)):
             return None
     return simplify([build.gather(matrix, identity((n,)) * 2, (n,))])[0]
 

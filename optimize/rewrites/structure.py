@@ -6,7 +6,7 @@ reads the other factor at the scatter's entries, and a sum over it is again a sc
 
 import math
 
-from derivant.computations import build, merging, terms
+from derivant.computations import build, collapsing, merging, terms
 from derivant.computations.nodes import Gather, Map, Node, Reduction, Scatter, Sum
 from derivant.computations.terms import Term, assemble, terms_of
 from derivant.expressions import functions as fn
@@ -55,7 +55,7 @@ def gather_entries(node: Gather) -> Node | None:
     parts = terms_of(node.source)
     if not all(term.is_static for term in parts):
         return None
-    return _assembled(merging.gather(parts, node.index, node.shape, node.source.shape, ()), node)
+    return _assembled(collapsing.gather(parts, node.index, node.shape, node.source.shape, ()), node)
 
 
 @rule(Gather)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from derivant.computations import build, layout, merging, terms
+from derivant.computations import build, collapsing, layout, terms
 from derivant.computations.nodes import Call, Node, Reduction, origin
 from derivant.computations.routines import CUMSUM, CUMSUM_FROM_END
 from derivant.computations.terms import Terms
@@ -176,7 +176,7 @@ class GpuPlanner(StandalonePlanner):
         # The sorted table must not dwarf both the result and the tables that there are already.
         if not static or terms.entries(static) > max(64 * size, 8 * listed, 2**20):
             return super().collided(parts, size)
-        keys = np.concatenate([merging.positions(term, (size,)) for term in static])
+        keys = np.concatenate([collapsing.positions(term, (size,)) for term in static])
         order = np.argsort(keys, kind="stable")
         sums = _segment_sums(_stored(*[term.value for term in static]), order, keys[order], size)
         rest = [term for term in parts if not term.is_static]

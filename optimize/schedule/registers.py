@@ -56,9 +56,11 @@ def _count(extent: int, step: int) -> int:
 
 def _strides(factor: Node) -> list[int]:
     """How far apart its elements lie in the array that it gathers from."""
-    base, point = factor, identity(factor.shape)
+    base: Node = factor
+    point = identity(factor.shape)
     while isinstance(base, Gather):
-        base, point = base.source, compose(base.index, base.shape, point)
+        point = compose(base.index, base.shape, point)
+        base = base.source
     steps = map(ravel(point, base.shape).stride, axes_of(factor.shape))
     return [base.size if step is None else abs(step) for step in steps]
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from random_indices import on_grid, pick, random_map, random_shape
 
-from derivant.computations import build, merging, terms
+from derivant.computations import build, collapsing, merging, terms
 from derivant.computations.evaluate import evaluate
 from derivant.computations.terms import Term
 from derivant.expressions.index import axes_of, identity, ravel
@@ -67,7 +67,7 @@ def test_gather():
         shape = random_shape(random, 2)
         index = random_map(random, shape, rows)
         expected = dense(parts, rows + tail)[places(index, shape)]
-        assert_holds(merging.gather(parts, index, shape, rows, tail), expected, seed)
+        assert_holds(collapsing.gather(parts, index, shape, rows, tail), expected, seed)
 
 
 def test_scatter_and_scale():
@@ -124,7 +124,7 @@ def test_terms_past_the_budget_collapse_into_one(kind):
             column = ((i + a - 5) % 23, (j + b - 5) % 20)
             index = (i, j, ravel(column, rows)) if kind == "flat" else (i, j, *column)
         parts.append(random_term(random, domain, index))
-    collapsed = merging.within_budget(parts, rows, tail)
+    collapsed = collapsing.within_budget(parts, rows, tail)
     assert len(collapsed) == 1
     assert terms.entries(collapsed) <= 2 * terms.entries(parts)
     assert_holds(collapsed, dense(parts, rows + tail))
