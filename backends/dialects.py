@@ -22,6 +22,9 @@ class Dialect:
     def __init__(self) -> None:
         self.declarations: dict[str, None] = {}
 
+    # The line before a loop that holds others.
+    outer_loop = ""
+
     def element(self, dtype: np.dtype) -> str:
         """The type of an array element."""
         raise NotImplementedError
@@ -84,6 +87,8 @@ class Dialect:
 class OpenCL(Dialect):
     memory = "__global "
     task = "get_global_id(0)"
+    # Intel's compiler can crash when it unrolls a small nest that has guards in it.
+    outer_loop = "#pragma unroll 1"
 
     def __init__(self) -> None:
         self.declarations = {"#pragma OPENCL FP_CONTRACT OFF": None}

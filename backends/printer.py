@@ -117,8 +117,6 @@ class KernelPrinter(ValuePrinter):
             if isinstance(item, Loop) and item.folds:
                 self._fold(item)
             elif isinstance(item, Loop):
-                if self.dialect.outer_loop and any(isinstance(x, Loop) for x in item.body):
-                    self.line(self.dialect.outer_loop)
                 with self._loop(item, self._share(item) if item.axis.position == 0 else None):
                     if skips_interior:
                         self._skip_interior(item.axis)
@@ -157,6 +155,9 @@ class KernelPrinter(ValuePrinter):
     def _loop(self, loop: Loop, stretch: tuple[str, str] | None = None) -> Iterator[str]:
         """A vector loop ends on a whole vector, which may overlap the one before."""
         (start, stop), lanes, name = stretch or ("0", loop.axis.extent), loop.lanes, self.name("i")
+        holds_loops = any(isinstance(x, Loop) and not x.folds for x in loop.body)
+        if self.dialect.outer_loop and holds_loops:
+            self.line(self.dialect.outer_loop)
         with self.braces(f"for ({self.long} {name} = {start}; {name} < {stop}; {name} += {lanes})"):
             self.known[loop.axis] = name
             if lanes == 1:

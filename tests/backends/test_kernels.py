@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import random_programs
 from numpy.testing import assert_allclose, assert_array_equal
 
 import derivant as dv
@@ -137,3 +138,8 @@ def test_sines_and_cosines_of_sines(compiled_backend):
         return np.cos(x) * np.sin(np.sin(x)) * np.cos(np.sin(x))
 
     check([(f, noise(17)), (f, noise(1)), (f, noise(33, dtype="f4"))])
+
+
+def test_a_small_nest_full_of_guards(compiled_backend):
+    """Intel's compiler crashed on this program's Hessian when it was free to unroll it."""
+    random_programs.check(5007)
