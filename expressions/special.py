@@ -17,6 +17,13 @@ _ROOT_TWO_PI = math.sqrt(2 * math.pi)
 # B2, B4, ...
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)
 _POLYGAMMA_ORDERS = 9
+# 1 / gamma(1 + z) for |z| <= 1/2, from a Chebyshev fit.
+_RECIPROCAL_GAMMA = (
+    1.0, 0.5772156649015329, -0.6558780715202536, -0.0420026350340953,
+    0.16653861138224896, -0.04219773455553454, -0.009621971526040088, 0.007218943246239921,
+    -0.0011651676268270008, -0.00021524166605274466, 0.00012805062395872252, -2.0134933638703093e-05,
+    -1.2522789061953959e-06, 1.1334404156830634e-06, -2.0089029426546426e-07, 5.012871942505546e-09,
+)  # fmt: skip
 
 
 def _special(name: str, *rules: object, **facts: object) -> ScalarFunction:
@@ -124,6 +131,23 @@ def polygamma(order: int) -> ScalarFunction:
     return _POLYGAMMAS[order]
 
 
+def _gamma(x: Formula) -> Formula:
+    """Without branches, so that it vectorises as C's does not. Exact factorials stay exact."""
+    size = abs(x)
+    whole = fn.rint(size)
+    z, rising = size - whole, where(whole == 0, 1 / size, 1)
+    for k in range(1, 23):
+        rising = rising * where(whole > k, z + k, 1)
+    weights = [b / (2 * k * (2 * k - 1)) for k, b in enumerate(_BERNOULLI[:5], 1)]
+    correction = _ROOT_TWO_PI * exp(series(weights, 1 / (size * size)) / size)
+    half = size ** (0.5 * size - 0.25)
+    stirling = where(half == math.inf, half, half * exp(-size) * correction * half)
+    positive = where(whole <= 23, rising / series(_RECIPROCAL_GAMMA, z), stirling)
+    sine = where(fn.floor(0.5 * whole) == 0.5 * whole, 1, x.lift(-1)) * fn.sin(math.pi * z)
+    reflected = where(z == 0, math.nan, math.pi / (sine * positive) / x)
+    return where(x < 0, reflected, where(x == 0, 1 / x, positive))
+
+
 digamma = polygamma(0)
 # C's function, which differs from SciPy's at minus infinity.
 _lgamma = ScalarFunction(
@@ -135,7 +159,7 @@ gammaln: ScalarFunction = _special(
     expand=lambda x: where(x == -math.inf, x, _lgamma(x)),
     domain=_POSITIVE,
 )
-gamma = _special("gamma", "tgamma", lambda y, x: [y * digamma(x)], domain=_POSITIVE)
+gamma = _special("gamma", None, lambda y, x: [y * digamma(x)], _gamma, domain=_POSITIVE)
 
 # Products that are 0 at x = 0. A `where` would lose their slope there.
 

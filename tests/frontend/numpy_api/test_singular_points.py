@@ -1,6 +1,7 @@
 """Values and derivatives at the points where a plain formula fails."""
 
 import itertools
+import math
 
 import mpmath
 import numpy as np
@@ -205,3 +206,18 @@ def test_entries_beyond_a_running_sum_do_not_leak(numpy_backend):
         lambda x: np.sum(np.where(np.diff(x, append=0) < 0, np.cumsum(np.sqrt(x)), 0)),
     ]:
         assert dv.grad(f)(x).tolist() == [0.25] * 20 + [0] * 20
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_gamma_over_its_whole_range(backend, dtype):
+    edges = [0.0, -0.0, -1, -30, np.inf, -np.inf, np.nan, 172, 200, 1e4, 1e30, -200.5, -1e30]
+    top = 171 if dtype is np.float64 else 33
+    rng, tiny = np.random.default_rng(0), 10.0 ** np.arange(-30, 0)
+    inside = np.r_[rng.uniform(1 - top, top, 300), rng.uniform(-3, 25, 300), tiny, -tiny]
+    inside = inside.astype(dtype)
+    found = dv.jit(lambda x: sp.gamma(x))(np.r_[np.arange(1, 24), inside, edges].astype(dtype))
+    exact = 23 if dtype is np.float64 else 14
+    assert found[:exact].tolist() == [math.factorial(k) for k in range(exact)]
+    expected = [float(mpmath.gamma(x)) for x in inside.tolist()]
+    np.testing.assert_allclose(found[23 : -len(edges)], expected, 12 * np.finfo(dtype).eps)
+    np.testing.assert_array_equal(found[-len(edges) :], sp.gamma(np.array(edges, dtype)))
