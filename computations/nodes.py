@@ -15,15 +15,20 @@ from typing import Any
 
 import numpy as np
 
-from derivant.expressions.errors import SourceLine, user_line
+from derivant.expressions.errors import DerivantError, SourceLine, user_line
 from derivant.expressions.formula import INDEX, Expression, ScalarFunction
 from derivant.expressions.index import Index, IndexMap, Shape, axes_read
 from derivant.expressions.interning import Data, Interned, number, postorder
+
+MAX_RANK = 48
+MAX_TRACED_NODES = 1_000_000
 
 
 class _Origin(threading.local):
     # While a stage transforms a node, what it builds takes that node's line.
     line: SourceLine | None = None
+    # How many more nodes the function being traced may make.
+    allowance: float = math.inf
 
 
 origin = _Origin()
@@ -39,6 +44,26 @@ def transforming() -> Iterator[None]:
         origin.line = previous
 
 
+@contextmanager
+def counting() -> Iterator[None]:
+    """A block in which the user's own operations may make only so many nodes."""
+    previous, origin.allowance = origin.allowance, MAX_TRACED_NODES
+    try:
+        yield
+    finally:
+        origin.allowance = previous
+
+
+def _traced_line() -> SourceLine | None:
+    origin.allowance -= 1
+    if origin.allowance < 0:
+        raise DerivantError(
+            f"The function makes more than {MAX_TRACED_NODES:,} operations.",
+            "Write long loops with whole arrays or with dv.scan, which are not unrolled.",
+        )
+    return user_line()
+
+
 class Node(Expression):
     operands: tuple[Node, ...]
 
@@ -47,7 +72,12 @@ class Node(Expression):
         self.size = math.prod(shape)
         # Whether its value is known at compile time.
         self.is_static: bool = all([operand.is_static for operand in operands])
-        self.line = origin.line or user_line()
+        self.line = origin.line or _traced_line()
+        if len(shape) > MAX_RANK:
+            raise DerivantError(
+                f"A tensor would have {len(shape)} axes, and the limit is {MAX_RANK}.",
+                "A derivative has the axes of both result and argument: reshape them to fewer.",
+            )
 
     @property
     def ndim(self) -> int:

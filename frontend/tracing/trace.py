@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from derivant.arrays.records import REFUSALS
+from derivant.computations.nodes import counting
 from derivant.tensor import Tensor, holds_tensor
 from derivant.tracing import failures, guards, libraries, ownership, randomness, twins
 from derivant.tracing.guards import Guard
@@ -76,7 +77,7 @@ class Trace:
         outer, _local.trace = _local.trace, self
         running.append(self)
         seeds = randomness.global_seeds()
-        with REFUSALS.collecting() as refusals:
+        with REFUSALS.collecting() as refusals, counting():
             try:
                 result = body()
             except Exception as error:
