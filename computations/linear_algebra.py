@@ -1,13 +1,13 @@
 """LAPACK's routines on stacks of square matrices, with their tangents as formulas."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
 
 from derivant.computations import build, elimination, layout
 from derivant.computations.layout import matrix_transpose as _transposed
-from derivant.computations.nodes import Gather, Node, Routine
+from derivant.computations.nodes import Node, Routine
 from derivant.computations.routines import call
 from derivant.expressions import functions as fn
 from derivant.expressions.formula import Formula
@@ -46,42 +46,12 @@ def inverse(a: Node) -> Node:
     return call(_INVERSE, (a,), a.shape, a.dtype)
 
 
-def _lu(a: np.ndarray) -> np.ndarray:
-    """A row of the pivots, above the transposed factors."""
-    import scipy.linalg
-
-    result = np.empty((len(a) + 1, len(a)), a.dtype)
-    result[1:] = a.T
-    factorise = scipy.linalg.get_lapack_funcs("getrf", (a,))
-    _, result[0], first_zero = factorise(result[1:].T, overwrite_a=True)
-    if first_zero:
-        raise np.linalg.LinAlgError("Singular matrix")
-    return result
-
-
-def _lu_solve(trans: bool, lu: np.ndarray, b: np.ndarray) -> np.ndarray:
-    import scipy.linalg
-
-    return scipy.linalg.lu_solve((lu[1:].T, lu[0].astype(np.int32)), b, trans, check_finite=False)
-
-
-def _faster_solve(_: Collection[Routine], a: Node, b: Node) -> Node | None:
-    """All solves with one large matrix or its transpose share a factorisation."""
-    if a.ndim > 2 or a.shape[0] < 64:
-        return elimination.solve(a, b)
-    trans = isinstance(a, Gather) and _transposed(a) is a.source
-    lu = call(_LU, (_transposed(a) if trans else a,), (a.shape[0] + 1, a.shape[0]), a.dtype)
-    return call(_LU_SOLVE[trans], (lu, b), b.shape, b.dtype)
-
-
-_LU = Routine("lu", _lu)
-_LU_SOLVE = [Routine("lu_solve", partial(_lu_solve, trans)) for trans in (False, True)]
 _SOLVE = Routine(
     "solve",
     np.linalg.solve,
     lambda x, inputs, tangents: solve(inputs[0], negated(product(tangents[0], x))),
     lambda a, b: solve(_transposed(a), b),
-    shortcut=_faster_solve,
+    shortcut=lambda _, a, b: elimination.solve(a, b),
 )
 _INVERSE = Routine(
     "inv",
@@ -92,20 +62,21 @@ _INVERSE = Routine(
 
 
 def _substitute(lower: bool, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """It loops over the matrices or over their rows, whichever are fewer."""
-    import scipy.linalg
+    """By halves. SciPy gets only a single column: its threads would compete with NumPy's."""
+    if b.size == (n := a.shape[-1]):
+        import scipy.linalg
 
-    x, n = np.empty(b.shape, b.dtype), a.shape[-1]
-    if a.size <= n**3:
-        for k in np.ndindex(a.shape[:-2]):
-            x[k] = scipy.linalg.solve_triangular(a[k], b[k], lower=lower, check_finite=False)
-        return x
-    if not a.diagonal(0, -2, -1).all():
-        raise np.linalg.LinAlgError("Singular matrix")
-    for i in range(n)[:: 1 if lower else -1]:
-        done = slice(i) if lower else slice(i + 1, n)
-        known = np.einsum("...j,...jk->...k", a[..., i, done], x[..., done, :])
-        x[..., i, :] = (b[..., i, :] - known) / a[..., i, i, None]
+        x = scipy.linalg.solve_triangular(a.reshape(n, n), b.ravel(), 0, lower, check_finite=False)
+        return x.reshape(b.shape)
+    if n <= 32:
+        # An upper triangle is its own LU factor, so that no rows are exchanged.
+        order = slice(None, None, -1 if lower else 1)
+        return np.linalg.solve(np.triu(a[..., order, order]), b[..., order, :])[..., order, :]
+    first, second = [slice(n // 2), slice(n // 2, n)][:: 1 if lower else -1]
+    x = np.empty(b.shape, b.dtype)
+    x[..., first, :] = _substitute(lower, a[..., first, first], b[..., first, :])
+    rest = b[..., second, :] - a[..., second, first] @ x[..., first, :]
+    x[..., second, :] = _substitute(lower, a[..., second, second], rest)
     return x
 
 

@@ -61,17 +61,10 @@ def test_systems(numpy_backend, shape):
         b = np.sin(A[..., :2])
         found = [la.solve(A, b), la.solve(A.mT, b), la.cholesky(A)[..., :2]]
         for lower, trans in np.ndindex(2, 2):
-            found.append(scipy.linalg.solve_triangular(A, b, trans, lower))
-        return np.sum(np.cos(np.stack(found) + 1))
+            found += [scipy.linalg.solve_triangular(A, c, trans, lower) for c in (b, b[..., :1])]
+        return np.sum(np.cos(np.concatenate(found, -1) + 1))
 
     assert_derivatives(f, normal(*shape) / shape[-1] + 3 * np.eye(shape[-1]))
-
-
-def test_a_factorisation_serves_the_transpose_too(backend):
-    A, b = normal(70, 70), normal(70)
-    x = la.solve(A, b)
-    slope = dv.grad(lambda A: np.sum(la.solve(A, b) ** 2))
-    np.testing.assert_allclose(slope(A), -np.outer(la.solve(A.T, 2 * x), x), 1e-8)
 
 
 @pytest.mark.parametrize("shape", [(5, 5), (6, 3), (3, 6)])
