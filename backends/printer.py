@@ -122,7 +122,7 @@ class KernelPrinter(ValuePrinter):
                         self._skip_interior(item.axis)
                     self._block(item.body, skips_interior)
             elif not isinstance(item, Store):
-                self.value(item)
+                self.known[item] = self._evaluate(item)
         if stores := [item for item in block if isinstance(item, Store)]:
             self._stores(stores)
 

@@ -114,13 +114,13 @@ def postorder(roots: Iterable[T], children: Callable[[T], Sequence[T]]) -> list[
     """Everything reachable from `roots`, once each, children first, without recursion."""
     order: list[T] = []
     seen: set[T] = set()
-    stack = [(root, False) for root in roots][::-1]
+    stack: list[tuple[Any, Iterator[T]]] = [(None, iter(roots))]
     while stack:
-        item, expanded = stack.pop()
-        if expanded:
-            order.append(item)
-        elif item not in seen:
-            seen.add(item)
-            stack.append((item, True))
-            stack += [(child, False) for child in children(item)[::-1] if child not in seen]
-    return order
+        for child in stack[-1][1]:
+            if child not in seen:
+                seen.add(child)
+                stack.append((child, iter(children(child))))
+                break
+        else:
+            order.append(stack.pop()[0])
+    return order[:-1]

@@ -324,7 +324,10 @@ def as_shape(shape: Any) -> Shape:
 def holds_tensor(value: Any) -> bool:
     """Whether it is a tensor, or nested lists, tuples and dicts with one in them."""
     if isinstance(value, list | tuple):
-        return not {float, int}.issuperset(map(type, value)) and any(map(holds_tensor, value))
+        are_numbers = all(
+            issubclass(kind, float | int | np.generic) for kind in {*map(type, value)}
+        )
+        return not are_numbers and any(map(holds_tensor, value))
     if isinstance(value, dict):
         return any(map(holds_tensor, dict.values(value)))
     return isinstance(value, ArraySurface)

@@ -90,7 +90,7 @@ def _shape_of_list(value: Any) -> tuple[int, ...] | None:
         return ()
     if type(value) is not list and type(value) is not tuple:
         return None
-    if {float, int}.issuperset(map(type, value)):
+    if all(issubclass(kind, _NUMBERS) for kind in {*map(type, value)}):
         return (len(value),)
     first, *others = set(map(_shape_of_list, value))
     return None if others or first is None else (len(value), *first)

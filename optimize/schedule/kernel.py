@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -91,6 +92,10 @@ class Kernel:
     nodes: Sequence[Node]
 
     def memories(self) -> list[Memory]:
+        return self._memories
+
+    @cached_property
+    def _memories(self) -> list[Memory]:
         stores = [*self.stores, *(self.interior.stores if self.interior else ())]
         found: list[Memory] = [store.buffer for store in stores]
         found += [x.buffer for x in walk(store.value for store in stores) if isinstance(x, Load)]
