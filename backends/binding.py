@@ -130,15 +130,25 @@ def entry_names(module: Module) -> list[str]:
     return [action.name for action in unrolled(module.actions, True) if isinstance(action, Launch)]
 
 
+def _exported(name: str) -> str:
+    return f'__attribute__((visibility("hidden"))) void run_{name}(char *const *blocks, Spread *spread)'
+
+
+def exports(entries: list[str]) -> str:
+    """Source that follows the module's own, and lets the binding call these entry points."""
+    return "".join(f"{_exported(name)} {{ {name}(blocks, spread); }}\n" for name in entries)
+
+
 def binding(module: Module) -> str:
-    """Source that follows the module's own and exports `bind`."""
+    """Source that exports `bind`."""
     entries, is_direct = entry_names(module), has_direct(module)
     return "\n".join(
         [
             f"#define BLOCKS {len(module.inputs) + len(module.outputs) + 2}",
             f"#define DIRECT {'direct' if is_direct else 0}",
             _INTERFACE,
-            f"static void (*const entries[])(char *const *, Spread *) = {{{', '.join([*entries, '0'])}}};",
+            *[f"{_exported(name)};" for name in entries],
+            f"static void (*const entries[])(char *const *, Spread *) = {{{', '.join([*[f'run_{name}' for name in entries], '0'])}}};",
             _direct(module, len(entries)) if is_direct else "",
             _LAUNCH,
         ]

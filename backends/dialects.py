@@ -168,13 +168,14 @@ class C(Dialect):
     """C99 with the vector types of GCC and Clang."""
 
     spreads_tasks = True
+    preamble = (
+        "#include <math.h>\n#include <stdint.h>\n"
+        "typedef void Task(char *const *blocks, int64_t task);\n"
+        "typedef void Spread(Task *task, char *const *blocks, int64_t count);"
+    )
 
     def __init__(self) -> None:
-        self.declarations = {
-            "#include <math.h>\n#include <stdint.h>\n"
-            "typedef void Task(char *const *blocks, int64_t task);\n"
-            "typedef void Spread(Task *task, char *const *blocks, int64_t count);": None
-        }
+        self.declarations = {self.preamble: None}
 
     def element(self, dtype: np.dtype) -> str:
         if dtype.kind == "f":

@@ -12,6 +12,7 @@ import sys
 import tempfile
 import weakref
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,7 @@ import numpy as np
 from numpy._core import _multiarray_umath as numpy_core  # type: ignore[attr-defined]
 
 from derivant.backends import memory, threads
-from derivant.backends.binding import binding, entry_names, has_direct
+from derivant.backends.binding import binding, entry_names, exports, has_direct
 from derivant.backends.dialects import C
 from derivant.backends.module import Action, HostLoop, Launch, Module, unrolled
 from derivant.backends.runtime import BYTE
@@ -28,13 +29,14 @@ from derivant.expressions import timing
 from derivant.expressions.errors import DerivantError
 from derivant.optimize.schedule.kernel import Target
 
-_FLAGS = ["-shared", "-fPIC", "-pipe", "-w", "-fwrapv", "-ffp-contract=off", "-fno-math-errno"]
-_FLAGS += ["-fno-trapping-math", "-march=native" if "86" in platform.machine() else "-mcpu=native"]
-_FLAGS += ["-fopenmp-simd", "-pthread"]
+_FLAGS = ["-fPIC", "-pipe", "-w", "-fwrapv", "-ffp-contract=off", "-fno-math-errno", "-pthread"]
+_FLAGS += ["-fno-trapping-math", "-fopenmp-simd"]
+_FLAGS += ["-march=native" if "86" in platform.machine() else "-mcpu=native"]
 # Apple's linker must be told that Python's symbols come later.
-_FLAGS += ["-undefined", "dynamic_lookup"] if sys.platform == "darwin" else []
-# Optimising takes time that grows faster than the source: (most lines, level).
-_LEVELS = [(3000, "-O2"), (30_000, "-O1")]
+_LINK_FLAGS = ["-shared", *(["-undefined", "dynamic_lookup"] if sys.platform == "darwin" else [])]
+# Kernels are vectorised already and run no faster for -O2. Past this length, -O1 takes minutes.
+_MAX_OPTIMISED_LINES = 30_000
+_MIN_LINES_PER_CORE = 300
 
 # The first library that has tasks to spread is never closed: its threads serve all the others.
 _with_threads: list[ctypes.PyDLL] = []
@@ -147,19 +149,36 @@ class Native:
     def dialect(self) -> C:
         return C()
 
+    def _run(self, *arguments: Any, source: str | None = None) -> None:
+        command = [*self.compiler, *_FLAGS, *map(str, arguments)]
+        result = subprocess.run(command, input=source, capture_output=True, text=True)
+        if result.returncode:
+            raise DerivantError(
+                f"The C compiler {self.compiler[0]} failed:\n{result.stderr[:4000]}",
+                'Set CC to GCC or Clang, or use backend="opencl" or "numpy".',
+            )
+
     def build(self, module: Module) -> tuple[NativeExecutable, bytes]:
-        lines = module.source.count("\n")
-        level = next((level for most, level in _LEVELS if lines <= most), "-O0")
+        """Each core compiles some of the entry points, as the compiler itself uses only one."""
+        lines, entries = module.source.count("\n"), entry_names(module)
+        level = "-O1" if lines <= _MAX_OPTIMISED_LINES else "-O0"
+        # Without optimisation, each part would compile the functions of all the others too.
+        most = 1 + lines // _MIN_LINES_PER_CORE if level != "-O0" else 1
+        count = min(self.target.cores, len(entries), most)
+        sources = [module.source + exports(entries[k::count]) for k in range(count)]
+        sources += ["\n".join([C.preamble, threads.SOURCE * _has_tasks(module), binding(module)])]
         with tempfile.TemporaryDirectory(prefix="derivant-") as folder:
-            path = Path(folder, "kernels.so")
-            command = [*self.compiler, level, *_FLAGS, "-x", "c", "-", "-o", str(path), "-lm"]
-            source = module.source + threads.SOURCE * _has_tasks(module) + binding(module)
-            result = subprocess.run(command, input=source, capture_output=True, text=True)
-            if result.returncode:
-                raise DerivantError(
-                    f"The C compiler {self.compiler[0]} failed:\n{result.stderr[:4000]}",
-                    'Set CC to GCC or Clang, or use backend="opencl" or "numpy".',
-                )
+            path, parts = (
+                Path(folder, "kernels.so"),
+                [Path(folder, f"{k}.o") for k in range(count + 1)],
+            )
+
+            def translate(source: str, part: Path) -> None:
+                self._run(level, "-c", "-x", "c", "-", "-o", part, source=source)
+
+            with ThreadPoolExecutor(len(sources)) as pool:
+                list(pool.map(translate, sources, parts))
+            self._run(*_LINK_FLAGS, *parts, "-o", path, "-lm")
             return NativeExecutable(module, path), path.read_bytes()
 
     def load(self, module: Module, binary: bytes) -> NativeExecutable:

@@ -51,6 +51,8 @@ class KernelPrinter(ValuePrinter):
         self.lane_rows: dict[Buffer, Value] = {}
         # In a vector loop whose last pass overlaps the one before: how many lanes it repeats.
         self.repeated: str | None = None
+        # The formula that turns a task's number into the start of its stretch.
+        self.cuts = ""
 
     def function(self) -> Body:
         kernel = self.kernel
@@ -117,7 +119,9 @@ class KernelPrinter(ValuePrinter):
             if isinstance(item, Loop) and item.folds:
                 self._fold(item)
             elif isinstance(item, Loop):
-                with self._loop(item, self._share(item) if item.axis.position == 0 else None):
+                with self._loop(
+                    item, self._share(item, skips_interior) if item.axis.position == 0 else None
+                ):
                     if skips_interior:
                         self._skip_interior(item.axis)
                     self._block(item.body, skips_interior)
@@ -126,16 +130,20 @@ class KernelPrinter(ValuePrinter):
         if stores := [item for item in block if isinstance(item, Store)]:
             self._stores(stores)
 
-    def _share(self, loop: Loop) -> tuple[str, str] | None:
-        """This task's stretch of the outermost loop, in whole vectors."""
-        tasks, extent = self.kernel.tasks, loop.axis.extent
+    def _share(self, loop: Loop, is_boundary: bool) -> tuple[str, str] | None:
+        """This task's stretch of the outermost loop, in whole vectors.
+
+        The boundary is cut where the interior was, so that one task writes all of a row.
+        """
+        tasks, interior = self.kernel.tasks, self.kernel.interior
         if tasks == 1:
             return None
-        start, stop = (
-            f"{task} * {extent // loop.lanes} / {tasks} * {loop.lanes}"
-            for task in ("task", "(task + 1)")
-        )
-        stop = f"task == {tasks - 1} ? {extent} : {stop}"
+        if not is_boundary:
+            self.cuts = f"* {loop.axis.extent // loop.lanes} / {tasks} * {loop.lanes}"
+        start, stop = f"task {self.cuts}", f"(task + 1) {self.cuts}"
+        if is_boundary and interior and (corner := interior.corner[0]):
+            start, stop = f"task == 0 ? 0 : {start} + {corner}", f"{stop} + {corner}"
+        stop = f"task == {tasks - 1} ? {loop.axis.extent} : {stop}"
         return self.define(start, INDEX, prefix="k").text, self.define(stop, INDEX, prefix="k").text
 
     def _skip_interior(self, axis: Axis) -> None:
