@@ -35,7 +35,14 @@ def positions(term: Term, shape: Shape) -> np.ndarray:
 
 def distinct_positions(keys: list[np.ndarray]) -> tuple[np.ndarray, list[np.ndarray]]:
     """The sorted positions that occur in `keys`, and each key's place among them."""
-    distinct, slots = np.unique(np.concatenate([np.empty(0, int), *keys]), return_inverse=True)
+    # This is np.unique with half the temporaries, whose fresh pages are most of its time.
+    joined = np.concatenate([np.empty(0, int), *keys])
+    order, is_new = joined.argsort(), np.ones(len(joined), bool)
+    joined = joined[order]
+    np.not_equal(joined[1:], joined[:-1], out=is_new[1:])
+    distinct = joined if is_new.all() else joined[is_new]
+    slots = np.empty(len(joined), np.int32 if len(joined) < 2**31 else np.int64)
+    slots[order] = is_new.cumsum(dtype=slots.dtype) - 1
     return distinct, np.split(slots, np.cumsum([len(own) for own in keys], dtype=int)[:-1])
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from derivant import optimize, tracing, trees
 from derivant.arrays.records import INDICES
+from derivant.backends.memory import POOL
 from derivant.compiled import Compiled, recent
 from derivant.computations import batching, build, delta, layout
 from derivant.computations.nodes import Node, Tag
@@ -257,6 +258,11 @@ def vjp(f: Function, *primals: Any, has_aux: bool = False) -> tuple:
 
 def kept(leaf: Any) -> Any:
     """A copy, since the caller may change an array before it asks for the product."""
+    if type(leaf) is np.ndarray and not leaf.dtype.hasobject:
+        # Fresh pages would cost more than the copy does.
+        copy = POOL.empty(leaf.shape, leaf.dtype)
+        copy[...] = leaf
+        return copy
     return leaf.copy() if hasattr(leaf, "copy") else leaf
 
 

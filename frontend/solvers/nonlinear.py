@@ -55,7 +55,11 @@ def _no_constraints(*args: Any) -> tuple:
 
 
 def _is_same(a: Any, b: Any) -> bool:
-    return np.shape(a) == np.shape(b) and bool(np.equal(a, b).all())
+    if np.shape(a) != np.shape(b):
+        return False
+    # A sample tells most new points apart.
+    a, b = np.ravel(a), np.ravel(b)
+    return bool((a[::509] == b[::509]).all() and (a == b).all())
 
 
 class _Shared:
@@ -98,7 +102,7 @@ class _Shared:
 
 def _delivered(values: np.ndarray, out: np.ndarray | None) -> np.ndarray:
     if out is None:
-        return values.copy()
+        return kept(values)
     out[...] = values
     return out
 
