@@ -64,5 +64,8 @@ def gpu_backend(monkeypatch):
 
 @pytest.fixture
 def numpy_backend(monkeypatch):
-    """For sweeps that check the graph rather than the kernels: nothing is compiled."""
-    return _use("numpy", monkeypatch)
+    """For sweeps that check the graph rather than the kernels: nothing is compiled.
+
+    DERIVANT_TEST_SWEEP names another target for them, which takes many minutes.
+    """
+    return _use(os.environ.get("DERIVANT_TEST_SWEEP", "numpy"), monkeypatch)
