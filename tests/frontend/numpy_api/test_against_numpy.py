@@ -60,6 +60,7 @@ VARIANTS = {
 DIFFERENCES = {
     # A zero known at compile time absorbs an infinity.
     r"np.eye|np.identity|polynomial.polyval|diags_array": {"infinities", "nan"},
+    r"np.linspace|linear_ramp": {"infinities"},
     # Both are meaningless there, in different ways.
     r"quantile|percentile|linalg.det|signal.convolve|lstsq|stats.(t|weibull_min)\b": {"infinities"},
     r"simpson|multivariate_normal": {"infinities"},

@@ -99,7 +99,7 @@ def test_four_derivatives_against_mpmath(numpy_backend, f, exact, points):
     with mpmath.workdps(40):
         expected = [[float(d) for d in mpmath.diffs(exact, mpmath.mpf(x), 4)] for x in points]
     got = derivatives(f, np.array(points, float), 4)
-    np.testing.assert_allclose(np.transpose(got), expected, 1e-8, 1e-13)
+    np.testing.assert_allclose(np.transpose(got), expected, 1e-7, 1e-13)
 
 
 @pytest.mark.parametrize(

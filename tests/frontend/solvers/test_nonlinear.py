@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize, sparse
 
 import derivant as dv
-from derivant.backends import Program
+from derivant.expressions.timing import collecting
 
 START = np.array([1.0, 5.0, 5.0, 1.0])
 
@@ -68,17 +68,16 @@ def test_no_constraints(numpy_backend):
     assert_allclose(problem.ipyopt(print_level=0, sb="yes").solve(np.zeros(2))[0], [1, 2])
 
 
-def test_callbacks_share_work_and_are_never_stale(numpy_backend, monkeypatch):
+def test_callbacks_share_work_and_are_never_stale(numpy_backend):
     settings, shift, x = SimpleNamespace(scale=1.0), np.zeros(2), np.ones(2)
     problem = dv.NonlinearProblem(
         lambda x, s: x @ x, lambda x, s: settings.scale * x + s, x, [shift]
     )
-    runs, call = [], Program._call
-    monkeypatch.setattr(Program, "_call", lambda *args: runs.append(1) or call(*args))
     x[0] = 2
-    assert (problem.objective(x), problem.constraints(x)[0]) == (5, 2)
-    assert (problem.gradient(x)[0], problem.jacobian(x)[0]) == (4, 1)
-    assert len(runs) == 2
+    with collecting() as spans:
+        assert (problem.objective(x), problem.constraints(x)[0]) == (5, 2)
+        assert (problem.gradient(x)[0], problem.jacobian(x)[0]) == (4, 1)
+    assert sum(span.name == "call" for span in spans) == 2
     shift[0] = 10
     assert problem.constraints(x)[0] == 12
     settings.scale = 3.0
