@@ -169,6 +169,8 @@ class C(Dialect):
 
     spreads_tasks = True
     preamble = (
+        # GCC's jump threading takes exponential time on the chains of & and | that masks make.
+        '#if __GNUC__ >= 12 && !defined(__clang__)\n#pragma GCC optimize("no-thread-jumps")\n#endif\n'
         "#include <math.h>\n#include <stdint.h>\n"
         "typedef void Task(char *const *blocks, int64_t task);\n"
         "typedef void Spread(Task *task, char *const *blocks, int64_t count);"

@@ -164,3 +164,12 @@ def decide_logic(e: Expression) -> Expression | None:
     if _beside(e, not neutral):
         return e.literal(not neutral, e.dtype)
     return e.operands[0] if e.operands[0] is e.operands[1] else _beside(e, neutral)
+
+
+@rule(fn.bitwise_and, fn.bitwise_or)
+def absorb_logic(e: Expression) -> Expression | None:
+    """a & (a & b) -> a & b, and a & (a | b) -> a; likewise for |"""
+    for a, other in (e.operands, e.operands[::-1]):
+        if other.function in (fn.bitwise_and, fn.bitwise_or) and a in other.operands:
+            return other if other.function is e.function else a
+    return None

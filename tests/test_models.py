@@ -39,3 +39,7 @@ def test_model_runs_unedited(name, numpy_backend):
 @pytest.mark.parametrize("name", ["neuron", "gray-scott", "gaussian process", "truss"])
 def test_model_on_each_backend(name, backend):
     check(name)
+
+
+def test_a_model_with_long_chains_of_masks_compiles(native_backend):
+    check("dose response")

@@ -34,6 +34,7 @@ VECTORS = [
     "u / np.sqrt(1 + u @ u)", "(u + 0) * 1 - 0 + 0 * v", "u**1 / 1 + v**0", "3 * (u / 2) / -4",
     "np.cos(-u) * -v", "np.negative(-u) - -v", "u + -v", "recast(u)",
     "np.where(u > v, u, u)", "np.where(np.where(u > 0.1, True, False) & True, u, v)",
+    "np.where((u > 0.1) | ((u > 0.1) & (v > 0.1)), u, v)",
     "np.where((u > 0.1) | True, u, v)", "np.where(p > 1, u, 0)", "np.cos(np.sum(C, 0)) * u",
 ]  # fmt: skip
 MATRICES = [
