@@ -170,7 +170,9 @@ class C(Dialect):
     spreads_tasks = True
     preamble = (
         # GCC's jump threading takes exponential time on the chains of & and | that masks make.
-        '#if __GNUC__ >= 12 && !defined(__clang__)\n#pragma GCC optimize("no-thread-jumps")\n#endif\n'
+        # Its redundancy elimination, which -O1 leaves out, keeps a loop's carries in registers.
+        "#if __GNUC__ >= 12 && !defined(__clang__)\n"
+        '#pragma GCC optimize("no-thread-jumps", "tree-pre")\n#endif\n'
         "#include <math.h>\n#include <stdint.h>\n"
         "typedef void Task(char *const *blocks, int64_t task);\n"
         "typedef void Spread(Task *task, char *const *blocks, int64_t count);"
