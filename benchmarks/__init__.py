@@ -1,20 +1,36 @@
 """Races of Derivant against its peers. `python benchmarks/run.py --help` runs them.
 
-Each family is one module, whose MAIN and SECOND lists hold functions from a scale to a
-`Workload`. The second set has other formulas, sizes and dtypes, to expose tuning to the first.
-To profile one workload, from the repository's root:
+Each family is one module, whose WORKLOADS are functions from a scale to a `Workload`; `second` has
+another module for each. To profile one workload, from the repository's root:
 
     from benchmarks import load
     fn, args = load("brusselator").derivant("opencl")
 """
 
-from . import blas, dense, fused, loops, small, sparse
+from collections.abc import Callable
+from importlib import import_module
+from typing import NamedTuple
+
 from .workload import Workload
 
-FAMILIES = {m.__name__.split(".")[-1]: m for m in (sparse, dense, fused, blas, small, loops)}
-BUILDERS = {f.__name__: f for m in FAMILIES.values() for f in m.MAIN + m.SECOND}
+FAMILIES = ("sparse", "dense", "fused", "blas", "small", "loops")
+SETS = {"main": __name__, "second": f"{__name__}.second"}
+
+
+class Entry(NamedTuple):
+    set: str
+    family: str
+    build: Callable[[float], Workload]
+
+
+ENTRIES = {
+    build.__name__: Entry(name, family, build)
+    for name, package in SETS.items()
+    for family in FAMILIES
+    for build in import_module(f"{package}.{family}").WORKLOADS
+}
 
 
 def load(name: str, scale: float = 1) -> Workload:
     """The named workload, with about `scale` times its usual work."""
-    return BUILDERS[name](scale)
+    return ENTRIES[name].build(scale)

@@ -2,8 +2,6 @@
 
 from functools import partial
 
-import numpy as np
-
 from .workload import gradient_workload, normal
 
 blas_workload = partial(gradient_workload, value=False)
@@ -63,17 +61,4 @@ def convolution(scale):
     )
 
 
-def autoencoder(scale):
-    """Tied weights and a ReLU: float32, prime sizes."""
-    n, d, hidden = round(2003 * scale), 509, 127
-
-    def loss(xp, W, b, X):
-        z = X @ W + b
-        return xp.mean((xp.where(z > 0, z, 0) @ W.T - X) ** 2)
-
-    W, b, X = normal((d, hidden), hidden, (n, d), dtype=np.float32)
-    return blas_workload(loss, (W / d**0.5, b, X), (0, 1), operations=10 * n * d * hidden)
-
-
-MAIN = [network, attention, convolution]
-SECOND = [autoencoder]
+WORKLOADS = [network, attention, convolution]

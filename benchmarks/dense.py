@@ -61,17 +61,4 @@ def factorization(scale):
     return hessian_workload(loss, tuple(normal((n, rank), (m, rank), (n, m))), target=50)
 
 
-def poisson(scale):
-    """A regression with exposures: float32, prime sizes."""
-    n, d = round(20_011 * scale), 211
-
-    def loss(xp, w, X, counts, exposure):
-        z = X @ w
-        return xp.mean(exposure * xp.exp(z) - counts * z)
-
-    w, X, a, b = normal(d, (n, d), n, n, dtype=np.float32)
-    return hessian_workload(loss, (w / d**0.5, X, np.rint(a**2), 1 + b**2), n * d * d)
-
-
-MAIN = [logistic, softmax, factorization]
-SECOND = [poisson]
+WORKLOADS = [logistic, softmax, factorization]

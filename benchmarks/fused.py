@@ -70,27 +70,4 @@ def mixture(scale):
     )
 
 
-def gelu_huber(scale):
-    """A robust loss after an activation: float32, a large prime size."""
-
-    def loss(xp, x, y):
-        error = 0.5 * x * (1 + xp.tanh(0.7978846 * (x + 0.044715 * x**3))) - y
-        return xp.mean(xp.where(xp.abs(error) < 1, 0.5 * error**2, xp.abs(error) - 0.5))
-
-    n = round(10_000_019 * scale)
-    return fused_workload(loss, tuple(normal(n, n, dtype=np.float32)))
-
-
-def kernel_density(scale):
-    """The likelihood of points in a plane under a Cauchy kernel, by the kernel's centres."""
-    n, m = round(3001 * scale), 997
-
-    def likelihood(xp, centres, points):
-        r2 = xp.sum((points[:, None] - centres) ** 2, axis=-1)
-        return xp.sum(xp.log(xp.mean(1 / (1 + r2), axis=1)))
-
-    return fused_workload(likelihood, tuple(normal((m, 2), (n, 2))), operations=14 * n * m)
-
-
-MAIN = [cross_entropy, lennard_jones, mixture]
-SECOND = [gelu_huber, kernel_density]
+WORKLOADS = [cross_entropy, lennard_jones, mixture]

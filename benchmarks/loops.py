@@ -33,7 +33,8 @@ def casadi_mapaccum(step, init, args, expand) -> Contender:
         return [ca.MX.sym("x", *a.shape) for a in arrays]
 
     *values, xs = args
-    xp = SimpleNamespace(stack=ca.vcat, sum=ca.sum1, exp=ca.exp, log=ca.log, tanh=ca.tanh)
+    xp = SimpleNamespace(stack=ca.vcat, concatenate=ca.vcat, sum=ca.sum1)
+    xp.exp, xp.log, xp.tanh = ca.exp, ca.log, ca.tanh
     parameters, carry, (x, sequence) = symbols(values), symbols(init), symbols([xs[0], xs.T])
     after, cost = step(xp, parameters, carry, x)
     one = ca.Function("step", [*carry, x, *parameters], [*after, cost])
@@ -94,18 +95,4 @@ def lstm(scale):
     return loop_workload(step, init, args, 4 * m * n * (4 * d + 6 * m), scalar=False)
 
 
-def garch(scale):
-    """The likelihood of a volatility model: a long loop with very little in a step."""
-    n = round(100_003 * scale)
-
-    def step(xp, parameters, carry, change):
-        (p,), (variance,) = parameters, carry
-        cost = xp.sum(xp.log(variance) + change**2 / variance)
-        return (p[0] + p[1] * change**2 + p[2] * variance,), cost
-
-    args = np.array([0.1, 0.1, 0.7]), *normal((n, 1))
-    return loop_workload(step, (np.ones(1),), args, 20 * n, scalar=True)
-
-
-MAIN = [predator_prey, lstm]
-SECOND = [garch]
+WORKLOADS = [predator_prey, lstm]

@@ -11,7 +11,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from benchmarks import BUILDERS, FAMILIES, gpu, load, report
+from benchmarks import ENTRIES, FAMILIES, SETS, gpu, load, report
 
 
 def measure(*task: str, timeout: float) -> dict:
@@ -75,8 +75,8 @@ def parse_options():
     parser = argparse.ArgumentParser(description=__doc__)
     add, many = parser.add_argument, {"nargs": "+", "action": "extend"}
     add("--family", choices=FAMILIES, **many)
-    add("--workload", choices=BUILDERS, metavar="NAME", help=", ".join(BUILDERS), **many)
-    add("--set", choices=["main", "second"], default="main", help="unless workloads are named")
+    add("--workload", choices=ENTRIES, metavar="NAME", help=", ".join(ENTRIES), **many)
+    add("--set", choices=SETS, default="main", help="unless workloads are named")
     add(
         "--backend",
         nargs="*",
@@ -102,15 +102,10 @@ def main() -> int:
     else:
         os.environ["JAX_PLATFORMS"] = "cpu"
     chosen = [
-        (family, builder.__name__)
-        for family, module in FAMILIES.items()
-        if family in (options.family or FAMILIES)
-        for builder in module.MAIN + module.SECOND
-        if (
-            builder.__name__ in options.workload
-            if options.workload
-            else builder in getattr(module, options.set.upper())
-        )
+        (entry.family, name)
+        for name, entry in ENTRIES.items()
+        if entry.family in (options.family or FAMILIES)
+        and (name in options.workload if options.workload else entry.set == options.set)
     ]
     if not chosen:
         sys.exit("None of those workloads is in those families.")

@@ -93,18 +93,4 @@ def pendulum(scale):
     return small_workload(entries, *normal(len(symbols)), symbols, equations, derive)
 
 
-def orbit(scale):
-    """A satellite's motion about an oblate planet."""
-
-    def rates(xp, state):
-        x, y, z, vx, vy, vz = state
-        r2 = x**2 + y**2 + z**2
-        pull, bulge, polar = -1 / (r2 * xp.sqrt(r2)), 1.6e-3 / r2, 5 * z**2 / r2
-        level = pull * (1 + bulge * (1 - polar))
-        return [vx, vy, vz, level * x, level * y, pull * (1 + bulge * (3 - polar)) * z]
-
-    return from_code(rates, np.array([1.1, 0.2, 0.3, 0.0, 0.9, 0.1]))
-
-
-MAIN = [robertson, pendulum]
-SECOND = [orbit]
+WORKLOADS = [robertson, pendulum]
