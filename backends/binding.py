@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from derivant.backends.module import Launch, Module, unrolled
+from derivant.backends.module import Launch, Module, launches
 from derivant.expressions.index import Shape
 
 # Larger results come from the pool, and a larger workspace does not belong on the stack.
@@ -126,28 +126,24 @@ def _direct(module: Module, entries: int) -> str:
     return "\n  ".join([head, *lines]) + "\n}\n"
 
 
-def entry_names(module: Module) -> list[str]:
-    return [action.name for action in unrolled(module.actions, True) if isinstance(action, Launch)]
-
-
-def _exported(name: str) -> str:
+def _prototype(name: str) -> str:
     return f'__attribute__((visibility("hidden"))) void run_{name}(char *const *blocks, Spread *spread)'
 
 
-def exports(entries: list[str]) -> str:
-    """Source that follows the module's own, and lets the binding call these entry points."""
-    return "".join(f"{_exported(name)} {{ {name}(blocks, spread); }}\n" for name in entries)
+def exported(name: str) -> str:
+    """Source that follows the module's own, and lets the binding call that entry point."""
+    return f"{_prototype(name)} {{ {name}(blocks, spread); }}"
 
 
 def binding(module: Module) -> str:
     """Source that exports `bind`."""
-    entries, is_direct = entry_names(module), has_direct(module)
+    entries, is_direct = [x.name for x in launches(module)], has_direct(module)
     return "\n".join(
         [
             f"#define BLOCKS {len(module.inputs) + len(module.outputs) + 2}",
             f"#define DIRECT {'direct' if is_direct else 0}",
             _INTERFACE,
-            *[f"{_exported(name)};" for name in entries],
+            *[f"{_prototype(name)};" for name in entries],
             f"static void (*const entries[])(char *const *, Spread *) = {{{', '.join([*[f'run_{name}' for name in entries], '0'])}}};",
             _direct(module, len(entries)) if is_direct else "",
             _LAUNCH,

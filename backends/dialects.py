@@ -108,7 +108,8 @@ class OpenCL(Dialect):
     def entry(self, name: str, blocks: Sequence[int]) -> list[str]:
         parameters = ", ".join(f"__global char *b{block}" for block in blocks)
         return [
-            "__attribute__((reqd_work_group_size(1, 1, 1)))",
+            # The hint spares Intel's compiler from vectorising across work-items: half its time.
+            "__attribute__((reqd_work_group_size(1, 1, 1), vec_type_hint(float4)))",
             f"__kernel void {name}({parameters}) {{",
         ]
 
@@ -162,24 +163,25 @@ _FMA = {
     32: ("__FMA__", "__builtin_ia32_vfmadd{}256(x, y, z)"),
     64: ("__AVX512F__", "__builtin_ia32_vfmadd{}512_mask(x, y, z, -1, 4)"),
 }
+# GCC's jump threading takes exponential time on the chains of & and | that masks make.
+# Its redundancy elimination, which -O1 leaves out, keeps a loop's carries in registers.
+_GCC_PASSES = """#if __GNUC__ >= 12 && !defined(__clang__)
+#pragma GCC optimize("no-thread-jumps", "tree-pre")
+#endif"""
 
 
 class C(Dialect):
     """C99 with the vector types of GCC and Clang."""
 
     spreads_tasks = True
-    preamble = (
-        # GCC's jump threading takes exponential time on the chains of & and | that masks make.
-        # Its redundancy elimination, which -O1 leaves out, keeps a loop's carries in registers.
-        "#if __GNUC__ >= 12 && !defined(__clang__)\n"
-        '#pragma GCC optimize("no-thread-jumps", "tree-pre")\n#endif\n'
-        "#include <math.h>\n#include <stdint.h>\n"
+    interface = (
+        "#include <stdint.h>\n"
         "typedef void Task(char *const *blocks, int64_t task);\n"
         "typedef void Spread(Task *task, char *const *blocks, int64_t count);"
     )
 
     def __init__(self) -> None:
-        self.declarations = {self.preamble: None}
+        self.declarations = dict.fromkeys(["#include <math.h>", self.interface, _GCC_PASSES])
 
     def element(self, dtype: np.dtype) -> str:
         if dtype.kind == "f":

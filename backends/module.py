@@ -59,6 +59,8 @@ class Launch(NamedTuple):
     label: str
     # The work-items of each task.
     group: int = 1
+    # The length of its kernels, as a measure of the time to compile them.
+    lines: int = 0
 
 
 class Window(NamedTuple):
@@ -121,6 +123,10 @@ class Module(NamedTuple):
     packed: dict[int, int]
     # The arrays that `constants` is made of.
     tables: Sequence[Window] = ()
+
+
+def launches(module: Module) -> list[Launch]:
+    return [x for x in unrolled(module.actions, once=True) if isinstance(x, Launch)]
 
 
 def _operations(steps: Sequence[Step]) -> int:
@@ -234,7 +240,11 @@ class ModulePrinter:
             body = list(self._in_sequence(steps))
         self.entries.append("\n".join([*self.dialect.entry(name, blocks), *body, "}"]))
         first, *rest = [self.kernels[self.numbers[leaf]].name for leaf in leaves(steps)]
-        return Launch(name, tasks, blocks, f"{first} to {rest[-1]}" if rest else first)
+        label = f"{first} to {rest[-1]}" if rest else first
+        return Launch(name, tasks, blocks, label, lines=self._length(steps))
+
+    def _length(self, steps: Sequence[Step]) -> int:
+        return sum(self.kernels[self.numbers[x]].source.count("\n") for x in leaves(steps))
 
     def _window(self, view: View) -> Window:
         (block, offset), dtype = self.schedule.addresses[view.memory], view.memory.dtype
@@ -265,8 +275,7 @@ class ModulePrinter:
         waiting: list[Step] = []
         lines = 0
         for step in steps:
-            own = self._own_action(step)
-            length = sum(self.kernels[self.numbers[x]].source.count("\n") for x in leaves([step]))
+            own, length = self._own_action(step), self._length([step])
             is_long = lines + length > _MAX_LAUNCH_LINES or self.dialect.spreads_tasks
             if waiting and (own or is_long):
                 actions.append(self._launch(waiting))

@@ -21,9 +21,9 @@ import numpy as np
 from numpy._core import _multiarray_umath as numpy_core  # type: ignore[attr-defined]
 
 from derivant.backends import memory, threads
-from derivant.backends.binding import binding, entry_names, exports, has_direct
+from derivant.backends.binding import binding, exported, has_direct
 from derivant.backends.dialects import C
-from derivant.backends.module import Action, HostLoop, Launch, Module, unrolled
+from derivant.backends.module import Action, HostLoop, Launch, Module, launches, unrolled
 from derivant.backends.runtime import BYTE
 from derivant.expressions import timing
 from derivant.expressions.errors import DerivantError
@@ -31,12 +31,15 @@ from derivant.optimize.schedule.kernel import Target
 
 _FLAGS = ["-fPIC", "-pipe", "-w", "-fwrapv", "-ffp-contract=off", "-fno-math-errno", "-pthread"]
 _FLAGS += ["-fno-trapping-math", "-fopenmp-simd"]
+# Unbounded, GCC's register allocator takes quadratic time on long straight-line code.
+_FLAGS += ["--param=lra-max-considered-reload-pseudos=10"]
 _FLAGS += ["-march=native" if "86" in platform.machine() else "-mcpu=native"]
 # Apple's linker must be told that Python's symbols come later.
 _LINK_FLAGS = ["-shared", *(["-undefined", "dynamic_lookup"] if sys.platform == "darwin" else [])]
 # Kernels are vectorised already and run no faster for -O2. Past this length, -O1 takes minutes.
 _MAX_OPTIMISED_LINES = 30_000
-_MIN_LINES_PER_CORE = 300
+# The binding, and the threads, each take as long to compile as this many lines of kernels.
+_GLUE_LINES = 150
 
 # The first library that has tasks to spread is never closed: its threads serve all the others.
 _with_threads: list[ctypes.PyDLL] = []
@@ -58,6 +61,24 @@ def _spreader(module: Module, path: Path) -> Any:
 
 def _cores() -> int:
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+def _shares(module: Module, cores: int) -> list[str]:
+    """Translation units of about equal work, which together define all of the library."""
+    glue = [binding(module), *[threads.SOURCE] * _has_tasks(module)]
+    jobs = [(_GLUE_LINES, False, text) for text in glue]
+    jobs += [(x.lines, True, exported(x.name)) for x in launches(module)]
+    total = sum(lines for lines, _, _ in jobs)
+    shares: list[list] = [[] for _ in range(min(cores, len(jobs), 1 + total // _GLUE_LINES))]
+    for job in sorted(jobs, reverse=True):
+        min(shares, key=lambda share: sum(lines for lines, _, _ in share)).append(job)
+    return [
+        "\n".join(
+            [module.source if any(needs_kernels for _, needs_kernels, _ in share) else C.interface]
+            + [text for _, _, text in share]
+        )
+        for share in shares
+    ]
 
 
 def _closer(library: ctypes.PyDLL) -> object:
@@ -87,7 +108,7 @@ class NativeExecutable:
         self.direct: Callable[..., Any] | None = None
         if has_direct(module):
             self.direct = bind(context, spread, 1)
-        self._numbers = {name: k for k, name in enumerate(entry_names(module))}
+        self._numbers = {x.name: k for k, x in enumerate(launches(module))}
         self._steps = self._joined(module.actions)
 
     def run(self, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> None:
@@ -159,19 +180,14 @@ class Native:
             )
 
     def build(self, module: Module) -> tuple[NativeExecutable, bytes]:
-        """Each core compiles some of the entry points, as the compiler itself uses only one."""
-        lines, entries = module.source.count("\n"), entry_names(module)
-        level = "-O1" if lines <= _MAX_OPTIMISED_LINES else "-O0"
-        # Without optimisation, each part would compile the functions of all the others too.
-        most = 1 + lines // _MIN_LINES_PER_CORE if level != "-O0" else 1
-        count = min(self.target.cores, len(entries), most)
-        sources = [module.source + exports(entries[k::count]) for k in range(count)]
-        sources += ["\n".join([C.preamble, threads.SOURCE * _has_tasks(module), binding(module)])]
+        """Each core compiles a share of the module, as the compiler itself uses only one."""
+        is_optimised = module.source.count("\n") <= _MAX_OPTIMISED_LINES
+        # Without optimisation, each share would compile the functions of all the others too.
+        level, cores = ("-O1", self.target.cores) if is_optimised else ("-O0", 1)
+        sources = _shares(module, cores)
         with tempfile.TemporaryDirectory(prefix="derivant-") as folder:
-            path, parts = (
-                Path(folder, "kernels.so"),
-                [Path(folder, f"{k}.o") for k in range(count + 1)],
-            )
+            path = Path(folder, "kernels.so")
+            parts = [Path(folder, f"{k}.o") for k in range(len(sources))]
 
             def translate(source: str, part: Path) -> None:
                 self._run(level, "-c", "-x", "c", "-", "-o", part, source=source)

@@ -7,7 +7,7 @@ import math
 import threading
 import time
 from collections.abc import Callable, Sequence
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ import pyopencl as cl
 from derivant.backends import dialects, memory
 from derivant.backends.device_memory import Array, Buffer, DeviceMemory
 from derivant.backends.drivers import Device, is_forked, refuse_after_fork, undisturbed
-from derivant.backends.module import Launch, LibraryCall, Module, Window, unrolled
+from derivant.backends.module import Launch, LibraryCall, Module, Window, launches, unrolled
 from derivant.backends.runtime import BYTE
 from derivant.expressions import timing
 from derivant.expressions.errors import DerivantError
@@ -26,6 +26,7 @@ from derivant.optimize.schedule.tiles import power_below
 # Optimising a longer source takes minutes.
 _MAX_OPTIMISED_LINES = 20_000
 _MAX_GROUP = 256
+_MAX_STAGED_BYTES = 2**16
 # A long loop of launches gets no further ahead of the device than this.
 _MAX_PENDING = 4096
 
@@ -71,14 +72,15 @@ class OpenCLExecutable:
         self.runtime, self.module = runtime, module
         self.source, self.workspace_bytes = module.source, module.workspace_bytes
         actions = list(unrolled(module.actions, once=True))
-        launches = [x for x in actions if isinstance(x, Launch)]
-        self._kernels = {launch.name: cl.Kernel(program, launch.name) for launch in launches}
+        self._kernels = {x.name: cl.Kernel(program, x.name) for x in launches(module)}
         self._detached = {id(x): _detached(x) for x in actions if isinstance(x, LibraryCall)}
-        self._used = {block for launch in launches for block in launch.blocks}
+        self._used = {block for launch in launches(module) for block in launch.blocks}
         arguments = [*module.inputs, *module.outputs]
         self._sizes = [math.prod(shape) * dtype.itemsize for shape, dtype in arguments]
         self._sizes += [module.constants.nbytes, module.workspace_bytes]
-        self._is_admitted = False
+        self._is_admitted, self._is_small = False, sum(self._sizes) <= _MAX_STAGED_BYTES
+        # Sets of blocks and their buffers that no call is using.
+        self._stages: list[tuple[list[np.ndarray], dict[int, Buffer]]] = []
         # A kernel holds its arguments until it is enqueued, so one thread at a time may set them.
         self._lock = threading.Lock()
 
@@ -108,20 +110,40 @@ class OpenCLExecutable:
         if not self._is_admitted:
             with self.runtime.memory.needing([max(self._sizes)]):
                 self._is_admitted = True
+        if self._is_small:
+            return self._run_staged(inputs, outputs)
+        given, count = [*_apart(inputs), *outputs], len(inputs)
+        blocks, buffers = self._shared(given)
+        for k in [k for k in self.module.packed if k < count]:
+            blocks[k][...] = given[k]
+        self._perform(blocks, buffers)
+        for k in [k for k in self.module.packed if k >= count]:
+            given[k][...] = blocks[k]
+
+    def _run_staged(self, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> None:
+        """Small arrays are copied, as that takes less time than making a buffer of each."""
+        try:
+            blocks, buffers = self._stages.pop()
+        except IndexError:
+            arguments = [*self.module.inputs, *self.module.outputs]
+            blocks, buffers = self._shared([np.empty(*argument) for argument in arguments])
+        for block, x in zip(blocks, inputs):
+            block[...] = x
+        self._perform(blocks, buffers)
+        for k, y in enumerate(outputs, len(inputs)):
+            y[...] = blocks[k]
+        self._stages.append((blocks, buffers))
+
+    def _shared(self, arguments: list[np.ndarray]) -> tuple[list[np.ndarray], dict[int, Buffer]]:
+        """All blocks, with the packed arguments in the workspace, and buffers on their memory."""
         workspace = memory.POOL.empty((self.workspace_bytes,), BYTE)
-        blocks = [*_apart(inputs), *outputs, self.module.constants, workspace]
-        context, packed = self.runtime.context, self.module.packed
-        places = {
-            k: np.ndarray(blocks[k].shape, blocks[k].dtype, workspace, packed[k]) for k in packed
-        }
-        for k in [k for k in packed if k < len(inputs)]:
-            places[k][...] = blocks[k]
-        buffers = {
-            k: cl.Buffer(context, cl.mem_flags.USE_HOST_PTR, hostbuf=blocks[k])
-            if blocks[k].size
-            else None
-            for k in self._used
-        }
+        blocks = [*arguments, self.module.constants, workspace]
+        for k, offset in self.module.packed.items():
+            blocks[k] = np.ndarray(blocks[k].shape, blocks[k].dtype, workspace, offset)
+        share = partial(cl.Buffer, self.runtime.context, cl.mem_flags.USE_HOST_PTR)
+        return blocks, {k: share(hostbuf=blocks[k]) if blocks[k].size else None for k in self._used}
+
+    def _perform(self, blocks: Sequence[np.ndarray], buffers: dict[int, Buffer]) -> None:
         pending: Pending = []
         try:
             for action in unrolled(self.module.actions):
@@ -132,8 +154,6 @@ class OpenCLExecutable:
                     action(blocks)
         finally:
             _wait(pending)
-        for k in [k for k in packed if k >= len(inputs)]:
-            blocks[k][...] = places[k]
 
     def enqueue(self, inputs: Sequence[np.ndarray | Array]) -> list[Array]:
         """Start a call in device memory. It waits only for what the host's libraries need.

@@ -25,6 +25,7 @@ from derivant.optimize.schedule.nests import Block, Loop, keeps_lanes, lane_byte
 
 # A running sum restarts after this many steps, which keeps its error near that of pairwise sums.
 _RUN = 512
+_MAX_REPEATED_VALUES = 16
 _AHEAD = 24
 _CACHE_BYTES = 2**23
 
@@ -56,6 +57,7 @@ class KernelPrinter(ValuePrinter):
 
     def function(self) -> Body:
         kernel = self.kernel
+        self.origins = kernel.first_reads()
         for buffer, combine in kernel.private.items():
             start = self.literal(neutral(combine, buffer.dtype), buffer.dtype)
             with self._over_row(buffer) as (_, place):
@@ -72,6 +74,7 @@ class KernelPrinter(ValuePrinter):
         declarations = []
         for memory, name in self.pointers.items():
             block, offset = self.addresses[memory]
+            offset += self.origins.get(memory, 0) * memory.dtype.itemsize
             element = self.dialect.element(stored_dtype(memory.dtype))
             kind = f"{self.dialect.memory}{'const ' * (memory not in written)}{element} *"
             address = f"(b{block} + {offset})" if offset else f"b{block}"
@@ -115,20 +118,24 @@ class KernelPrinter(ValuePrinter):
             self.line(f"{row.text}[{name}] = {self.widened(start, lanes)};")
 
     def _block(self, block: Block, skips_interior: bool = False) -> None:
+        stores: list[Store] = []
         for item in block:
-            if isinstance(item, Loop) and item.folds:
+            if isinstance(item, Store):
+                stores.append(item)
+                continue
+            self._stores(stores)
+            stores = []
+            if not isinstance(item, Loop):
+                self.known[item] = self._evaluate(item)
+            elif item.folds:
                 self._fold(item)
-            elif isinstance(item, Loop):
-                with self._loop(
-                    item, self._share(item, skips_interior) if item.axis.position == 0 else None
-                ):
+            else:
+                stretch = self._share(item, skips_interior) if item.axis.position == 0 else None
+                with self._loop(item, stretch):
                     if skips_interior:
                         self._skip_interior(item.axis)
                     self._block(item.body, skips_interior)
-            elif not isinstance(item, Store):
-                self.known[item] = self._evaluate(item)
-        if stores := [item for item in block if isinstance(item, Store)]:
-            self._stores(stores)
+        self._stores(stores)
 
     def _share(self, loop: Loop, is_boundary: bool) -> tuple[str, str] | None:
         """This task's stretch of the outermost loop, in whole vectors.
@@ -162,7 +169,8 @@ class KernelPrinter(ValuePrinter):
     @contextmanager
     def _loop(self, loop: Loop, stretch: tuple[str, str] | None = None) -> Iterator[str]:
         """A vector loop ends on a whole vector, which may overlap the one before."""
-        (start, stop), lanes, name = stretch or ("0", loop.axis.extent), loop.lanes, self.name("i")
+        (start, stop), lanes = stretch or ("0", str(loop.axis.extent)), loop.lanes
+        name = self.name("i")
         holds_loops = any(isinstance(x, Loop) and not x.folds for x in loop.body)
         if self.dialect.outer_loop and holds_loops:
             self.line(self.dialect.outer_loop)
@@ -172,7 +180,7 @@ class KernelPrinter(ValuePrinter):
                 yield name
                 return
             self.lane_axis, self.lanes = loop.axis, lanes
-            if loop.axis.extent % lanes:
+            if (int(stop) if stop.isdigit() else loop.axis.extent) % lanes:
                 excess = f"{name} + {lanes} - {stop}"
                 self.repeated = self.define(f"{excess} > 0 ? {excess} : 0", INDEX, prefix="k").text
                 self.known[loop.axis] = self.define(
@@ -209,28 +217,31 @@ class KernelPrinter(ValuePrinter):
             totals.append(self.define(nothing, fold.dtype, lanes, "sum"))
             restarts = is_long and fold.combine is fn.add and fold.dtype.kind == "f"
             runs.append(self.define(nothing, fold.dtype, lanes, "run") if restarts else totals[-1])
-        with self._loop(loop) as name:
-            # A tile loads each factor just before its first use, to stay within the registers.
-            if not is_tile or any(isinstance(item, Loop) for item in loop.body):
-                self._block(loop.body)
-            for fold, run in zip(loop.folds, runs):
-                if is_tile and run.lanes > 1:
-                    factors = [self.widened(self.value(x), run.lanes) for x in fold.body.operands]
-                    fused = self.dialect.call("fma", [*factors, run.text], run.dtype, run.lanes)
-                    self.line(f"{run.text} = {fused};")
-                    continue
-                value = self.value(fold.body)
-                self._update(
-                    run,
-                    fold.combine,
-                    self._counted_once(fold.combine, value) if loop.lanes > 1 else value,
-                )
-            if runs != totals:
-                with self.braces(f"if ({name} % {_RUN * loop.lanes} == 0)"):
-                    self._end_runs(totals, runs)
+        is_flat = not any(isinstance(item, Loop) for item in loop.body)
+        for stretch in _stretches(loop, is_flat):
+            with self._loop(loop, stretch) as name:
+                # A tile loads each factor just before its first use, to stay within the registers.
+                if not (is_tile and is_flat):
+                    self._block(loop.body)
+                for fold, run in zip(loop.folds, runs):
+                    self._add_term(fold, run, loop.lanes > 1, is_tile)
+                if runs != totals:
+                    with self.braces(f"if ({name} % {_RUN * loop.lanes} == 0)"):
+                        self._end_runs(totals, runs)
         self._end_runs(totals, runs)
         for fold, total in zip(loop.folds, totals):
             self.known[fold] = self.across_lanes(fold.combine, total) if loop.lanes > 1 else total
+
+    def _add_term(self, fold: Fold, run: Value, is_in_lanes: bool, may_fuse: bool) -> None:
+        if may_fuse and run.lanes > 1:
+            factors = [self.widened(self.value(x), run.lanes) for x in fold.body.operands]
+            fused = self.dialect.call("fma", [*factors, run.text], run.dtype, run.lanes)
+            self.line(f"{run.text} = {fused};")
+        else:
+            value = self.value(fold.body)
+            self._update(
+                run, fold.combine, self._counted_once(fold.combine, value) if is_in_lanes else value
+            )
 
     def _end_runs(self, totals: Sequence[Value], runs: Sequence[Value]) -> None:
         for total, run in zip(totals, runs):
@@ -309,6 +320,14 @@ class KernelPrinter(ValuePrinter):
 
 def _is_dot(fold: Fold) -> bool:
     return fold.combine is fn.add and fold.body.function is fn.multiply and fold.dtype.kind == "f"
+
+
+def _stretches(loop: Loop, is_flat: bool) -> list[tuple[str, str] | None]:
+    """A short body is printed again for the last vector, so that only that one needs a mask."""
+    whole = loop.axis.extent // loop.lanes * loop.lanes
+    if whole == loop.axis.extent or not is_flat or len(loop.body) > _MAX_REPEATED_VALUES:
+        return [None]
+    return [("0", str(whole)), (str(whole), str(loop.axis.extent))]
 
 
 def _vector_loop(block: Block) -> Loop | None:

@@ -52,8 +52,20 @@ class Program:
         self.executable, self.source = executable, executable.source
         self.workspace_bytes = executable.workspace_bytes
         self._is_plain = not signature.checks and not any(signature.matrices)
-        self.direct = executable.direct if self._is_plain else None
         self._templates = [shape and _empty_matrix(shape) for shape in signature.matrices]
+
+    @property
+    def direct(self) -> Callable[..., Any] | None:
+        """As the executable's: from the arguments themselves to the results, or NotImplemented."""
+        direct = self.executable.direct
+        return direct if self._is_plain or not direct else self._call_directly
+
+    def _call_directly(self, *arguments: Any) -> Any:
+        outputs = self.executable.direct(*arguments)  # type: ignore[misc]
+        if outputs is NotImplemented:
+            return outputs
+        results = self.results(outputs if self._templates else [outputs])
+        return results[0] if len(results) == 1 else tuple(results)
 
     @property
     def optimized(self) -> list[Node]:
@@ -158,6 +170,6 @@ def _empty_matrix(shape: Shape) -> Any:
 def _matrix(like: Any, arrays: Any) -> Any:
     """A CSR matrix made without SciPy's checks, which cost more than a small kernel."""
     matrix = object.__new__(type(like))
-    matrix.__dict__.update(like.__dict__)
+    matrix.__dict__ = like.__dict__.copy()
     matrix.data, matrix.indices, matrix.indptr = next(arrays), next(arrays), next(arrays)
     return matrix

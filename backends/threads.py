@@ -10,7 +10,6 @@ import os
 SOURCE = """
 #include <pthread.h>
 #include <sched.h>
-#include <string.h>
 
 enum { PATIENCE = 400 };  // How often an idle helper looks for work before it sleeps.
 
@@ -59,7 +58,7 @@ static void *help(void *unused) {
   }
 }
 
-static void forget_helpers(void) { memset(&pool, 0, sizeof pool); }
+static void forget_helpers(void) { __builtin_memset(&pool, 0, sizeof pool); }
 
 static void start_helpers(void) {
   static int handles_forks;

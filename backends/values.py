@@ -29,7 +29,7 @@ class _Given(Scalar):
     """A value that is already printed, as an operand of a function that must be expanded."""
 
     def __init__(self, value: Value) -> None:
-        self.value, self.dtype, self.weight = value, value.dtype, 0
+        self.value, self.dtype, self.weight = value, value.dtype, (0, 0)
 
 
 def stored_dtype(dtype: np.dtype) -> np.dtype:
@@ -45,6 +45,8 @@ class ValuePrinter:
         self.lane_axis: Axis | None = None
         self.lanes = 1
         self.known: ChainMap[Any, Any] = ChainMap()
+        # For pointers that do not point at the start of their memory: the element that they do.
+        self.origins: dict[Memory, int] = {}
         self._numbers = itertools.count()
 
     def line(self, text: str) -> None:
@@ -146,7 +148,8 @@ class ValuePrinter:
         if isinstance(x, Literal):
             return self.literal(x.number, x.dtype)
         if isinstance(x, Load):
-            return self.load(self.pointer(x.buffer), x.index, x.dtype)
+            index = x.index - self.origins[x.buffer] if x.buffer in self.origins else x.index
+            return self.load(self.pointer(x.buffer), index, x.dtype)
         if isinstance(x, Indexed):
             position = self.position(x.index)
             return (

@@ -8,6 +8,7 @@ import numpy as np
 from derivant.computations import terms
 from derivant.computations.limits import PLANNING_BYTES, admit
 from derivant.computations.merging import overlaid, presence
+from derivant.computations.patterns import pattern_of
 from derivant.computations.terms import Term, Terms, entries, moved
 from derivant.expressions import tables
 from derivant.expressions.index import (
@@ -28,36 +29,16 @@ _MAX_TERMS = 256
 _MAX_DENSE_TERMS = 32
 
 
-def positions(term: Term, shape: Shape) -> np.ndarray:
-    """The flat position of each of a static term's entries."""
-    return tables.evaluate_flat(ravel(term.index, shape), axes_of(term.domain))
-
-
-def distinct_positions(keys: list[np.ndarray]) -> tuple[np.ndarray, list[np.ndarray]]:
-    """The sorted positions that occur in `keys`, and each key's place among them."""
-    # This is np.unique with half the temporaries, whose fresh pages are most of its time.
-    joined = np.concatenate([np.empty(0, int), *keys])
-    order, is_new = joined.argsort(), np.ones(len(joined), bool)
-    joined = joined[order]
-    np.not_equal(joined[1:], joined[:-1], out=is_new[1:])
-    distinct = joined if is_new.all() else joined[is_new]
-    slots = np.empty(len(joined), np.int32 if len(joined) < 2**31 else np.int64)
-    slots[order] = is_new.cumsum(dtype=slots.dtype) - 1
-    return distinct, np.split(slots, np.cumsum([len(own) for own in keys], dtype=int)[:-1])
-
-
 def _as_table(parts: Terms, shape: Shape) -> Terms:
     """Static terms as one term that lists each position once."""
     admit(entries(parts), PLANNING_BYTES, "A sparse intermediate")
-    distinct, pieces = distinct_positions([positions(term, shape) for term in parts])
-    if len(distinct) == entries(parts) and len(parts) == 1:
+    indptr, indices, placed = pattern_of(parts, shape)
+    if len(indices) == entries(parts) and len(parts) == 1:
         return parts
-    placed = [
-        term._replace(index=(tables.tabulate(piece.reshape(term.domain), axes_of(term.domain)),))
-        for term, piece in zip(parts, pieces)
-    ]
-    domain = (len(distinct),)
-    index = tuple(tables.tabulate(k, axes_of(domain)) for k in np.unravel_index(distinct, shape))
+    rows = np.repeat(np.arange(shape[0]), np.diff(indptr))
+    others = np.unravel_index(indices, shape[1:]) if shape[1:] else ()
+    domain = (len(indices),)
+    index = tuple(tables.tabulate(places, axes_of(domain)) for places in (rows, *others))
     return [overlaid(placed, domain, index)]
 
 

@@ -15,10 +15,10 @@ import numpy as np
 
 from derivant.computations import build, layout, terms
 from derivant.computations.batching import batch
-from derivant.computations.collapsing import positions
 from derivant.computations.delta import forward
 from derivant.computations.merging import presence
 from derivant.computations.nodes import Node, Scan
+from derivant.computations.patterns import positions
 from derivant.computations.terms import Term, Terms
 from derivant.expressions.index import Shape, axes_of, identity, ravel, unravel
 from derivant.expressions.tables import tabulate

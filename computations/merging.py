@@ -16,10 +16,12 @@ from derivant.expressions.index import (
     axes_read,
     compose,
     identity,
+    ravel,
 )
 
 # The largest static mask that is worked out at compile time.
 _MAX_KNOWN_MASK = 2**28
+_MAX_GRIDS = 64
 
 
 def presence(parts: Terms, shape: Shape) -> Node | None:
@@ -88,12 +90,27 @@ def _merge_boxes(boxes: list[tuple[Term, list[int]]]) -> Terms:
     return [overlaid(parts, hull, compose(first.index, first.domain, point))]
 
 
+def _on_common_grids(parts: Terms) -> Terms:
+    """A term over a flat vector takes the domain of one that has the same entries over a grid."""
+    grids = [term for term in parts if len(term.domain) > 1]
+
+    def split(term: Term) -> Term:
+        for other in grids if len(term.domain) == 1 else ():
+            if other.value.size == term.value.size:
+                point = (ravel(identity(other.domain), other.domain),)
+                if compose(term.index, term.domain, point) == other.index:
+                    return terms.reindexed(term, point, other.index)
+        return term
+
+    return [*map(split, parts)] if 0 < len(grids) <= _MAX_GRIDS else parts
+
+
 def merge(parts: Terms) -> Terms:
     """Add up the terms that have the same maps."""
     if len(parts) < 2:
         return parts
     groups: dict[Hashable, list[tuple[Term, list[int]]]] = {}
-    for term in parts:
+    for term in _on_common_grids(parts):
         key, corner = _anchored(term)
         groups.setdefault(key, []).append((term, corner))
     merged = [t for g in groups.values() for t in (_merge_boxes(g) if g[1:] else [g[0][0]])]

@@ -119,7 +119,8 @@ class Index(Interned):
         self.high = offset + sum(k * (a.high if k > 0 else a.low) for a, k in terms)
         self.axes: frozenset[Axis] = frozenset().union(*[atom.axes for atom, _ in terms])
         self.is_affine = all(type(atom) is Axis for atom, _ in terms)
-        self.weight = hash((offset, *[(atom.weight, k) for atom, k in terms]))
+        self.form = hash(tuple([(atom.weight, k) for atom, k in terms]))
+        self.weight = hash((offset, self.form))
 
     @cached_property
     def compounds(self) -> tuple[Compound, ...]:

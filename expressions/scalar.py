@@ -20,8 +20,9 @@ class Scalar(Expression):
     operands: tuple[Scalar, ...]
     # The loop variables that it depends on.
     axes: frozenset[Axis] = frozenset()
-    # A hash of its structure alone, which orders the operands of commutative functions.
-    weight: int
+    # Hashes that order the operands of commutative functions. The first ignores where in memory
+    # reads start, so that kernels which differ only in that have one text.
+    weight: tuple[int, int]
 
     @staticmethod
     def literal(value: Any, dtype: np.dtype) -> Scalar:
@@ -45,15 +46,16 @@ class Scalar(Expression):
 
 class Literal(Scalar):
     def __init__(self, value: Data) -> None:
-        self.dtype, self.number, self.weight = value.array.dtype, value.array.item(), value.weight
+        self.dtype, self.number = value.array.dtype, value.array.item()
+        self.weight = value.weight, 0
 
 
 class Indexed(Scalar):
     """A leaf that depends on the loop variables through an index."""
 
-    def __init__(self, index: Index, dtype: np.dtype, kind: int) -> None:
+    def __init__(self, index: Index, dtype: np.dtype, kind: int, buffer: int = 0) -> None:
         self.index, self.dtype, self.axes = index, dtype, index.axes
-        self.weight = hash((kind, index.weight))
+        self.weight = hash((kind, index.form)), hash((index.offset, buffer))
 
     def at(self, index: Index) -> Scalar:
         raise NotImplementedError
@@ -79,7 +81,7 @@ class IsZero(Indexed):
 
 class Load(Indexed):
     def __init__(self, buffer: Any, index: Index) -> None:
-        super().__init__(index, buffer.dtype, buffer.weight)
+        super().__init__(index, buffer.dtype, -2, buffer.weight)
         self.buffer = buffer
 
     def at(self, index: Index) -> Scalar:
@@ -97,7 +99,8 @@ class Apply(Scalar):
         for operand in operands[1:]:
             if not operand.axes <= self.axes:
                 self.axes = self.axes | operand.axes
-        self.weight = hash((function.weight, *[operand.weight for operand in operands]))
+        forms, buffers = zip(*[operand.weight for operand in operands])
+        self.weight = hash((function.weight, forms)), hash(buffers)
 
 
 class Fold(Scalar):
@@ -106,7 +109,7 @@ class Fold(Scalar):
     def __init__(self, combine: ScalarFunction, axis: Axis, body: Scalar) -> None:
         self.combine, self.axis, self.body = combine, axis, body
         self.operands, self.dtype, self.axes = (body,), body.dtype, body.axes - {axis}
-        self.weight = hash((combine.weight, axis.extent, body.weight))
+        self.weight = hash((combine.weight, axis.extent, body.weight[0])), body.weight[1]
 
 
 def _in_order(x: Scalar) -> Scalar:

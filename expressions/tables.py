@@ -1,6 +1,7 @@
 """Between index expressions and integer arrays."""
 
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -44,10 +45,10 @@ def evaluate(
         return np.ravel(read(atom.source))[of_index(atom.inner)].astype(np.int64)
 
     def of_index(index: Index) -> np.ndarray:
-        total = np.full([1] * len(axes), index.offset)
-        for atom, coefficient in index.terms:
-            total = total + (of_atom(atom) if coefficient == 1 else coefficient * of_atom(atom))
-        return total
+        parts = [of_atom(atom) if k == 1 else k * of_atom(atom) for atom, k in index.terms]
+        if index.offset or not parts:
+            parts.append(np.full([1] * len(axes), index.offset))
+        return reduce(np.add, sorted(parts, key=np.size))
 
     return np.asarray(of_index(index))
 

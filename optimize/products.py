@@ -114,9 +114,11 @@ class Flattener:
             inner = self.inside(node, labels)
             products = self.flatten(node.source, inner, free, depth)
             return [self.counted(product, set(inner).difference(labels)) for product in products]
-        if isinstance(node, Sum) and self.opens_sums and any(map(is_outer, node.operands)):
-            products = [product for operand in operands() for product in operand]
-            return self._factored(products, labels) or products
+        if isinstance(node, Sum) and self.opens_sums:
+            distributes = any(map(is_outer, node.operands))
+            if distributes or (node.ndim > 1 and len(node.operands) <= _MAX_PRODUCTS):
+                products = [product for operand in operands() for product in operand]
+                return self._factored(products, labels) or (products if distributes else None)
         return None
 
     def counted(self, product: Factors, summed: Iterable[int]) -> Factors:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from derivant.computations import build, collapsing, layout, merging, terms
+from derivant.computations import build, layout, merging, terms
 from derivant.computations.evaluate import Evaluator, evaluate
 from derivant.computations.limits import PLANNING_BYTES, admit
 from derivant.computations.nodes import (
@@ -22,6 +22,7 @@ from derivant.computations.nodes import (
     sources_of,
     walk,
 )
+from derivant.computations.patterns import pattern_of, positions
 from derivant.computations.terms import Term, Terms
 from derivant.expressions import functions as fn
 from derivant.expressions.formula import BOOL
@@ -121,17 +122,8 @@ def _static_terms(matrix: Node) -> Terms:
 
 def compress(matrix: Node) -> CompressedRows:
     """The CSR pattern of a matrix, with sorted indices and no duplicates, and its values."""
-    parts, (rows, columns) = _static_terms(matrix), matrix.shape
-    keys = [collapsing.positions(term, matrix.shape) for term in parts]
-    distinct, slots = collapsing.distinct_positions(keys)
-    dtype = np.int32 if max(len(distinct), rows, columns) < 2**31 else np.int64
-    indptr = np.searchsorted(distinct, np.arange(rows + 1) * columns).astype(dtype)
-    placed = [
-        Term(term.value, (tabulate(own.reshape(term.domain), axes_of(term.domain)),))
-        for term, own in zip(parts, slots)
-    ]
-    values = terms.assemble(placed, (len(distinct),), matrix.dtype)
-    return CompressedRows(indptr, (distinct % max(columns, 1)).astype(dtype), values)
+    indptr, indices, placed = pattern_of(_static_terms(matrix), matrix.shape)
+    return CompressedRows(indptr, indices, terms.assemble(placed, indices.shape, matrix.dtype))
 
 
 def pattern(matrix: Node) -> csr_array:
@@ -170,7 +162,7 @@ def _diagonal(node: Node) -> Node | None:
     if not all(term.index[0] is term.index[1] for term in parts):
         if terms.entries(parts) > max(16 * n, 2**20):
             return None
-        if any((collapsing.positions(t, (n, n)) % (n + 1)).any() for t in _static_terms(matrix)):
+        if any((positions(t, (n, n)) % (n + 1)).any() for t in _static_terms(matrix)):
             return None
     return simplify([build.gather(matrix, identity((n,)) * 2, (n,))])[0]
 

@@ -123,9 +123,8 @@ class Mirror:
         return guards
 
     def key_guards(self) -> list[Guard]:
-        return [
-            Guard("tuple({0}) == {1}", (self.real, tuple(map(self.trace.original, self.before))))
-        ]
+        keys = tuple(map(self.trace.original, self.before))
+        return [Guard("tuple({0}) == {1}" if keys else "not {0}", (self.real, keys))]
 
 
 class AttributeMirror(Mirror):

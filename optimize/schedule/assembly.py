@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from derivant.computations import build, collapsing, merging, terms
+from derivant.computations import build, merging, terms
 from derivant.computations.nodes import Node, Scatter, Sum
+from derivant.computations.patterns import positions
 from derivant.computations.terms import Term, Terms
 from derivant.expressions import functions as fn
 from derivant.expressions.equations import invert, never_holds
@@ -183,7 +184,7 @@ def _without_collisions(parts: Terms, size: int) -> tuple[Terms, Terms, np.ndarr
     direct, rest = [], []
     for term in sorted(parts, key=lambda term: -term.value.size):
         if term.is_static and term.value.size <= size:
-            places = collapsing.positions(term, (size,))
+            places = positions(term, (size,))
             ordinals = np.arange(len(places), dtype=stamps.dtype)
             stamps[places] = ordinals
             if not covered[places].any() and (stamps[places] == ordinals).all():
@@ -208,7 +209,7 @@ def _by_listing(parts: Terms, shape: Shape, summed: Callable[[Terms, int], Node]
         everything = summed(flat, size)
         return build.gather(everything, (ravel(identity(shape), shape),), shape)
     # The collisions are summed in a vector of just their own positions.
-    keys = [collapsing.positions(term, (size,)) for term in rest]
+    keys = [positions(term, (size,)) for term in rest]
     hit = np.zeros(size, bool)
     for own in keys:
         hit[own] = True

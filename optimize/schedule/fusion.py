@@ -46,6 +46,8 @@ Uses = dict[tuple[Group, IndexMap], Scope]
 
 # Below this many evaluations, a division in an index costs less than a buffer.
 _FEW_EVALUATIONS = 2**10
+# Choosing among pieces loads lane by lane, which only a loop too short for vectors can afford.
+_FEW_CHOICES = 16
 
 
 class Fusion:
@@ -240,7 +242,7 @@ def _reads_simply(node: Assembly, point: IndexMap, evaluations: int) -> bool:
     """Whether reading through the formulas costs about what a load does."""
     live = live_formulas(node, point)
     sizes = sorted(term.value.size for term, _ in live)
-    if evaluations <= _FEW_EVALUATIONS:
+    if evaluations <= _FEW_EVALUATIONS and (len(live) < 2 or evaluations < _FEW_CHOICES):
         return len(live) <= 3
     known = {atom for entry in point for atom in entry.compounds}
     for term, system in live:

@@ -5,8 +5,9 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from derivant.computations import build, collapsing, layout, terms
+from derivant.computations import build, layout, terms
 from derivant.computations.nodes import Call, Node, Reduction, origin
+from derivant.computations.patterns import positions
 from derivant.computations.routines import CUMSUM, CUMSUM_FROM_END
 from derivant.computations.terms import Terms
 from derivant.expressions import functions as fn
@@ -176,7 +177,7 @@ class GpuPlanner(StandalonePlanner):
         # The sorted table must not dwarf both the result and the tables that there are already.
         if not static or terms.entries(static) > max(64 * size, 8 * listed, 2**20):
             return super().collided(parts, size)
-        keys = np.concatenate([collapsing.positions(term, (size,)) for term in static])
+        keys = np.concatenate([positions(term, (size,)) for term in static])
         order = np.argsort(keys, kind="stable")
         sums = _segment_sums(_stored(*[term.value for term in static]), order, keys[order], size)
         rest = [term for term in parts if not term.is_static]

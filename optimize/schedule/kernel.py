@@ -95,13 +95,25 @@ class Kernel:
         return self._memories
 
     @cached_property
-    def _memories(self) -> list[Memory]:
+    def _accesses(self) -> tuple[list[Memory], list[Load], list[Memory]]:
+        """What it writes, what it loads, and what it looks indices up in."""
         stores = [*self.stores, *(self.interior.stores if self.interior else ())]
-        found: list[Memory] = [store.buffer for store in stores]
-        found += [x.buffer for x in walk(store.value for store in stores) if isinstance(x, Load)]
-        for index in indices(stores):
-            found += [atom.source for atom in index.compounds if isinstance(atom, Lookup)]
-        return list(dict.fromkeys(found))
+        loads = [x for x in walk(store.value for store in stores) if isinstance(x, Load)]
+        atoms = [atom for index in indices(stores) for atom in index.compounds]
+        tables = [atom.source for atom in atoms if isinstance(atom, Lookup)]
+        return [store.buffer for store in stores], loads, tables
+
+    @cached_property
+    def _memories(self) -> list[Memory]:
+        written, loads, tables = self._accesses
+        return list(dict.fromkeys([*written, *[x.buffer for x in loads], *tables]))
+
+    def first_reads(self) -> dict[Memory, int]:
+        """For memory that it only loads from, the least offset of a load, if that lies inside."""
+        written, loads, tables = self._accesses
+        least = {x.buffer: x.index.offset for x in sorted(loads, key=lambda x: -x.index.offset)}
+        others = {*written, *tables}
+        return {x: at for x, at in least.items() if 0 < at < x.size and x not in others}
 
 
 def indices(stores: Sequence[Store]) -> list[Index]:

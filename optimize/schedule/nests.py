@@ -3,6 +3,7 @@ run in vector lanes."""
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -11,7 +12,7 @@ from derivant.expressions.index import Axis, Index, Shape, axes_of
 from derivant.expressions.interning import postorder
 from derivant.expressions.scalar import Apply, Fold, Indexed, IsZero, Load, Scalar, walk
 from derivant.optimize.schedule.costs import operation_cost
-from derivant.optimize.schedule.kernel import Kernel, Store
+from derivant.optimize.schedule.kernel import Kernel, Store, indices
 
 # A task keeps a vector for each element of a private row up to this long.
 _MAX_LANE_ROW = 1024
@@ -69,7 +70,26 @@ def nest(domain: Shape, stores: Sequence[Store]) -> Block:
         block.append(Loop(axis, body))
         block = body
     block += stores
-    return top
+    return top if domain else _with_early_stores(top)
+
+
+def _with_early_stores(block: Block) -> Block:
+    """Straight-line code with each store as soon after its value as their order allows.
+
+    Fewer values then wait in registers, which spares the compiler as much as the processor.
+    """
+    stores = [item for item in block if isinstance(item, Store)]
+    written = {store.buffer for store in stores}
+    reads = {x.buffer for x in walk(store.value for store in stores) if isinstance(x, Load)}
+    if not written.isdisjoint(reads.union(*[index.sources for index in indices(stores)])):
+        return block
+    waiting, ready, result = deque(stores), set[Scalar](), Block()
+    for item in block[: -len(stores)]:
+        result.append(item)
+        ready.update(item.folds if isinstance(item, Loop) else [item])  # type: ignore[list-item]
+        while waiting and waiting[0].value in ready:
+            result.append(waiting.popleft())
+    return result
 
 
 def lane_bytes(stores: Sequence[Store]) -> int:

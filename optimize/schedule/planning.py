@@ -21,6 +21,7 @@ from derivant.optimize.schedule.assembly import (
 from derivant.optimize.schedule.costs import Estimates
 from derivant.optimize.schedule.kernel import Target
 from derivant.optimize.schedule.registers import TileSum, by_registers
+from derivant.optimize.schedule.strips import by_strips
 
 MATMUL = Routine("matmul", np.matmul, writes_in_place=True)
 
@@ -53,7 +54,8 @@ class Planner(dict[Node, Node]):
     def __missing__(self, node: Node) -> Node:
         planned, origin.line = node, node.line
         if type(node) is Reduction and not isinstance(node.source, Partials):
-            planned = self._by_blas(node) or self._by_accumulation(node) or node
+            planned = self._by_blas(node) or by_strips(node, self.target)
+            planned = planned or self._by_accumulation(node) or node
         elif isinstance(node, Scatter) or (
             isinstance(node, Sum) and any(isinstance(x, Scatter) for x in node.operands)
         ):

@@ -36,7 +36,7 @@ _COPY_COST = 128
 _PANEL_BYTES = 2**19
 _MAX_SLAB_BYTES = 2**24
 # Rows further apart than this fall into few cache sets, and defeat the prefetcher.
-_MAX_STRIDE_BYTES = 1024
+_MAX_STRIDE_BYTES = 512
 
 
 class Tile(NamedTuple):
@@ -54,7 +54,7 @@ def _count(extent: int, step: int) -> int:
     return -(-extent // step)
 
 
-def _strides(factor: Node) -> list[int]:
+def strides_in_memory(factor: Node) -> list[int]:
     """How far apart its elements lie in the array that it gathers from."""
     base: Node = factor
     point = identity(factor.shape)
@@ -73,7 +73,7 @@ def _best_tile(node: Reduction, lanes: int, registers: int) -> Tile | None:
         for i, j in itertools.product(sorted(a.read - b.read), sorted(b.read - a.read)):
             # Turning the result or the vector operand costs a pass over it.
             reuse = math.prod(shape[k] for k in a.read - b.read)
-            turning = _COPY_COST * ((j != last) / depth + (_strides(b)[j] != 1) / reuse)
+            turning = _COPY_COST * ((j != last) / depth + (strides_in_memory(b)[j] != 1) / reuse)
             for vectors in range(1, min(4, shape[j] // lanes) + 1):
                 most = min(_MAX_ROWS, shape[i], (registers - vectors - 2) // vectors)
                 for rows in range((most + 1) // 2, most + 1):
@@ -85,7 +85,7 @@ def _best_tile(node: Reduction, lanes: int, registers: int) -> Tile | None:
     return max(tiles, key=lambda tile: tile.efficiency, default=None)
 
 
-def _start(number: Index, step: int, extent: int) -> Index:
+def tile_start(number: Index, step: int, extent: int) -> Index:
     """Where a tile starts. The last one ends at the edge, and may overlap the one before."""
     return clamp(number * step, extent - step + 1)
 
@@ -97,7 +97,7 @@ def _packed(factor: Node, axis: int, step: int, summed: Shape) -> tuple[Node, li
     extents = [_count(n, step) if k == axis else n for k, n in enumerate(factor.shape)]
     shape = (*[extents[k] for k in order], step)
     places = dict(zip(order, identity(shape)))
-    places[axis] = _start(places[axis], step, factor.shape[axis]) + identity(shape)[-1]
+    places[axis] = tile_start(places[axis], step, factor.shape[axis]) + identity(shape)[-1]
     copy = build.gather(factor, tuple(places.get(k, fixed(0)) for k in range(factor.ndim)), shape)
     pieces = pieces_of(copy, ravel(identity(shape), shape))
     return Assembly(tuple(pieces), (), False, (), shape), order
@@ -161,7 +161,7 @@ class _Tiling:
         return slab, dict(zip(self.order, tiles))
 
     def start(self, corner: dict[int, Index], axis: int) -> Index:
-        return _start(corner[axis], self.steps[axis], self.shape[axis])
+        return tile_start(corner[axis], self.steps[axis], self.shape[axis])
 
     def sums(self) -> Node:
         """The result, by tile and by row and column in it."""
@@ -171,7 +171,7 @@ class _Tiling:
         at |= zip(node.axes, [inner[0] + slab * self.depths[0], *inner[1:]])
         reads = []
         for factor, axis, within in zip(self.factors, self.steps, (row, column)):
-            strides = _strides(factor)
+            strides = strides_in_memory(factor)
             along = min(strides[k] for k in node.axes) * node.dtype.itemsize
             reuse = math.prod(self.counts[k] for k in self.kept if k not in build.varying(factor))
             is_spread = along > _MAX_STRIDE_BYTES and (
