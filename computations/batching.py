@@ -55,7 +55,9 @@ def _batched_rule(node: Custom, size: int) -> TangentRule:
     return rule
 
 
-def _batch(node: Node, batched: Mapping[Node, Node], size: int) -> Node:
+def batch_node(node: Node, batched: Mapping[Node, Node], size: int) -> Node:
+    """One node with a new first axis, which some of its operands have in `batched`."""
+
     def widened(operand: Node) -> Node:
         return batched.get(operand) or layout.broadcast_to(operand, (size, *operand.shape))
 
@@ -95,5 +97,5 @@ def batch(outputs: Sequence[Node], stacked: Mapping[Node, Node], size: int) -> l
         for node in walk(outputs, stacked.__contains__):
             if node not in stacked and any([operand in batched for operand in node.operands]):
                 origin.line = node.line
-                batched[node] = _batch(node, batched, size)
+                batched[node] = batch_node(node, batched, size)
     return [batched.get(y) or layout.broadcast_to(y, (size, *y.shape)) for y in outputs]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from derivant import backends, shortcuts, tracing, trees
+from derivant import backends, optimize, shortcuts, tracing, trees
 from derivant.arrays.records import INDICES, UnknownValue
 from derivant.computations import build
 from derivant.expressions.interning import uncollected
@@ -15,6 +15,8 @@ from derivant.optimize.sparsity import pattern_variables
 from derivant.tensor import Tensor
 from derivant.tracing import effects, failures, graphs
 from derivant.tracing.guards import checker
+
+_MIN_REROLLED = 4000
 
 
 class Specialisation:
@@ -35,7 +37,7 @@ class Specialisation:
         with span("trace"):
             outputs = self._trace(function, arrays)
         self.free = [k for k in range(len(arrays)) if k not in self.pinned]
-        nodes = [output.node for output in outputs]
+        nodes = optimize.reroll([output.node for output in outputs], _MIN_REROLLED)
         inputs, sparse = [self.inputs[k] for k in self.free], [y.sparse for y in outputs]
         checked = graphs.closed_over(self._indices, inputs)
         self.program = backends.compile_graph(inputs, nodes, sparse, backend, checked)

@@ -20,6 +20,9 @@ from derivant.tensor import Tensor, as_tensor
 Function = Callable[..., Any]
 Argnums = int | Sequence[int]
 
+# Derivatives are several times longer than the function, so it is rerolled sooner than they are.
+_MIN_REROLLED = 2000
+
 
 def floating(value: Any) -> Node:
     """The node of a value, in float64 if it holds integers."""
@@ -78,7 +81,8 @@ class _Linearised:
                 f"The function returned {result!r}, which has no numbers to differentiate.",
                 "Return a number or an array.",
             )
-        self.outputs = optimize.stabilise([*map(floating, outputs)], keep=self.points)
+        stable = optimize.stabilise([*map(floating, outputs)], keep=self.points)
+        self.outputs = optimize.reroll(stable, _MIN_REROLLED)
 
     @property
     def value(self) -> Any:

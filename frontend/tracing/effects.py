@@ -72,4 +72,4 @@ def settle(trace: Trace, body: Callable[[], list[Tensor]], outputs: list[Tensor]
         trace.withdraw_tensors()
     distinct = {(guard.condition, *map(id, guard.values)): guard for guard in found}
     standing = [g for g in distinct.values() if not is_suspect or guards.checker([g])()]
-    return standing + exposed
+    return guards.joined(standing) + exposed

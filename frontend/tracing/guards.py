@@ -5,6 +5,7 @@ import io
 import pickle
 import types
 from collections.abc import Callable, Iterable, Sequence
+from itertools import chain
 from operator import is_
 from typing import Any, NamedTuple
 
@@ -63,6 +64,28 @@ def same(a: Any, b: Any) -> bool:
 
 def same_items(a: Any, b: Sequence) -> bool:
     return len(a) == len(b) and (all(map(is_, a, b)) or all(map(same, a, b)))
+
+
+def _all_same_items(lists: list, lengths: list[int], items: list) -> bool:
+    def pairs(compare: Callable[[Any, Any], bool]) -> bool:
+        return all(map(compare, chain.from_iterable(lists), items))
+
+    return [*map(len, lists)] == lengths and (pairs(is_) or pairs(same))
+
+
+def of_items(real: Any, items: list) -> Guard:
+    return Guard("{0}({1}, {2})", (same_items, real, items))
+
+
+def joined(guards: Sequence[Guard]) -> list[Guard]:
+    """The same conditions, with one for all the lists: a table of many short ones is common."""
+    lists = [guard.values[1:] for guard in guards if guard.values[0] is same_items]
+    if len(lists) < 4:
+        return list(guards)
+    reals, befores = map(list, zip(*lists))
+    values = _all_same_items, reals, [*map(len, befores)], [*chain.from_iterable(befores)]
+    others = [guard for guard in guards if guard.values[0] is not same_items]
+    return [*others, Guard("{0}({1}, {2}, {3})", values)]
 
 
 def holding(place: str, values: tuple, expected: Any) -> Guard:

@@ -17,7 +17,7 @@ import numpy as np
 
 from derivant.numpy_api.registry import is_known
 from derivant.tensor import holds_tensor
-from derivant.tracing.guards import Guard, holding, same, same_items
+from derivant.tracing.guards import Guard, holding, of_items, same, same_items
 
 if TYPE_CHECKING:
     from derivant.tracing.trace import Trace
@@ -205,7 +205,7 @@ class SequenceMirror:
 
     def guards(self, is_committed: bool) -> list[Guard]:
         if not self.has_feedback():
-            return [Guard("{0}({1}, {2})", (same_items, self.real, self.before))]
+            return [of_items(self.real, self.before)]
         if len(self.copy) != len(self.before) or isinstance(self.real, set):
             return []  # a log
         return [
