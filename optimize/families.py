@@ -41,28 +41,39 @@ def is_placed(node: Node) -> bool:
 
 
 def _sums(order: Sequence[Node], roots: Sequence[Node]) -> tuple[dict[Node, list[Addend]], set]:
-    """The sums with their addends, and the partial sums and scatters that only they read."""
+    """The sums with their addends, and the running totals and scatters that only they read.
+
+    What is added to a running total stays whole, so a bracketed difference keeps its digits.
+    """
     uses = Counter([*roots, *[operand for node in order for operand in node.operands]])
     counts: dict[Node, int] = {}
+    running: dict[Node, Node] = {}
     for node in filter(_adds, order):
-        counts[node] = sum([counts.get(x, 1) if uses[x] == 1 else 1 for x in node.operands])
+        added = node.operands[:1] if node.function is fn.subtract else node.operands
+        totals = [x for x in added if x in counts and uses[x] == 1]
+        counts[node] = len(node.operands)
+        if totals:
+            running[node] = max(totals, key=counts.__getitem__)
+            counts[node] += counts[running[node]] - 1
     sums: dict[Node, list[Addend]] = {}
     inside: set[Node] = set()
     for node in reversed(order):
-        is_sum = counts.get(node, 0) >= _MIN_ADDENDS or isinstance(node, Sum) or is_placed(node)
-        if is_sum and node not in inside:
-            addends, pending = sums.setdefault(node, []), [Addend(node, False)]
-            while pending:
-                part, is_negated = addend = pending.pop()
-                if part is not node and uses[part] == 1 and (part in counts or is_placed(part)):
-                    inside.add(part)
-                if part in counts and (part is node or part in inside):
-                    flips = [part.function is fn.subtract and k for k in range(len(part.operands))]
-                    pending += [Addend(x, is_negated != f) for x, f in zip(part.operands, flips)][
-                        ::-1
-                    ]
-                else:
-                    addends.append(addend)
+        if node in inside:
+            continue
+        if is_placed(node):
+            sums[node] = [Addend(node, False)]
+        elif isinstance(node, Sum) or counts.get(node, 0) >= _MIN_ADDENDS:
+            addends, total = list[Addend](), node
+            while True:
+                last, earlier = len(total.operands) - 1, running.get(total)
+                for k, x in enumerate(total.operands[::-1]):
+                    if x is not earlier:
+                        addends.append(Addend(x, total.function is fn.subtract and k < last))
+                if earlier is None:
+                    break
+                inside.add(total := earlier)
+            sums[node] = addends[::-1]
+            inside.update(x for x, _ in addends if is_placed(x) and uses[x] == 1)
     return sums, inside
 
 
