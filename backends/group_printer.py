@@ -271,7 +271,7 @@ class GroupPrinter(KernelPrinter):
                 for k in range(0, len(run), most):
                     self._exchange(is_live, run[k : k + most])
         with self.braces(f"if ({is_live})"):
-            for buffer, index, value, combine in direct:
+            for buffer, index, value, combine, _ in direct:
                 if (buffer, index) in totals:
                     combine, total = totals[buffer, index]
                     self._update(total, combine, self.value(value))

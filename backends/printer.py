@@ -1,7 +1,7 @@
 """Printing a kernel as a function of memory blocks and a task number."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import NamedTuple
 
 import numpy as np
@@ -253,7 +253,7 @@ class KernelPrinter(ValuePrinter):
         scattered = []
         for store in stores:
             value = self.value(store.value)
-            if self.stride(store.index) not in (0, 1):
+            if store.within or self.stride(store.index) not in (0, 1):
                 scattered.append((store, value))
                 continue
             if store.combine and self.lanes > 1:
@@ -298,17 +298,23 @@ class KernelPrinter(ValuePrinter):
         with self.braces(f"for ({self.long} lane = {first}; lane < {self.lanes}; lane++)"):
             self._prefetch([store for store, _ in stores])
             for store, value in stores:
-                place, value = (
-                    f"{self.pointer(store.buffer)}[{self.index(store.index, 'lane')}]",
-                    spilled[value],
-                )
-                if store.combine:
-                    value = self.combined(store.combine, Value(place, value.dtype), value)
-                self.line(f"{place} = {value.text};")
+                index = self.index(store.index, "lane")
+                place, value = f"{self.pointer(store.buffer)}[{index}]", spilled[value]
+                with self._only_within(index, store.within):
+                    if store.combine:
+                        value = self.combined(store.combine, Value(place, value.dtype), value)
+                    self.line(f"{place} = {value.text};")
+
+    def _only_within(self, index: str, within: Sequence[Index]) -> AbstractContextManager:
+        if not within:
+            return nullcontext()
+        start, stop = (self.index(bound, "lane") for bound in within)
+        return self.braces(f"if ({index} >= {start} && {index} < {stop})")
 
     def _prefetch(self, stores: Sequence[Store]) -> None:
         """The processor cannot foresee places that come from a table, so ask for them early."""
-        assert self.lane_axis is not None
+        if self.lane_axis is None:
+            return
         ahead = {self.lane_axis: clamp(self.lane_axis.index + _AHEAD, self.lane_axis.extent)}
         for store in {(store.buffer, store.index.terms): store for store in stores}.values():
             is_large = store.buffer.size * store.buffer.dtype.itemsize > _CACHE_BYTES

@@ -4,46 +4,24 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from derivant.computations import build, layout
 from derivant.computations.nodes import (
     Call,
     Gather,
     Node,
     Reduction,
-    Routine,
     Sum,
     origin,
     transforming,
     walk,
 )
 from derivant.expressions import functions as fn
-from derivant.expressions.formula import Formula
+from derivant.optimize.gram import GRAM
 from derivant.optimize.products import Factor, Factors, Flattener, Labels, labels_of
 
 # A symmetric product pays from this many columns and multiplications.
 _MIN_GRAM_COLUMNS = 16
 _MIN_GRAM_WORK = 2**20
-
-
-def _gram(rows: np.ndarray, signs: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
-    """rows.T @ diag(signs) @ rows. NumPy computes one triangle of an array times its transpose."""
-    if (signs >= 0).all():
-        return np.matmul(rows.mT, rows, out=out)
-    if (signs <= 0).all():
-        return np.negative(np.matmul(rows.mT, rows), out=out)
-    return np.matmul(rows.mT, signs[..., None] * rows, out=out)
-
-
-GRAM = Routine("gram", _gram, writes_in_place=True)
-
-
-def gram_as_product(node: Call) -> Node:
-    (rows, signs), batch = node.operands, list(range(node.ndim - 2))
-    signed = layout.einsum([(rows, [*batch, "k", "i"]), (signs, [*batch, "k"])], [*batch, "k", "i"])
-    factors = [(signed, [*batch, "k", "i"]), (rows, [*batch, "k", "j"])]
-    return layout.einsum(factors, [*batch, "i", "j"])
 
 
 class Plan(NamedTuple):
@@ -130,12 +108,11 @@ def _symmetric(factors: Factors, output: Labels, sizes: Flattener) -> Plan | Non
     def carry_out() -> Factor:
         dtype, outer = left[0][0].dtype, batch + summed
         ones = (build.full(extents(outer), 1, dtype), outer)
-        weight = Formula(layout.einsum([*weights, ones], outer))
-        scaled = [(fn.sqrt(abs(weight)).expression, outer), *sorted(left, key=lambda f: f[0].size)]
         shape = (*extents(batch), sizes.size(summed), sizes.size(columns))
-        rows = layout.reshape(layout.einsum(scaled, outer + columns), shape)
-        signs = layout.reshape(fn.sign(weight).expression, shape[:-1])
-        gram = Call((rows, signs), GRAM, (*shape[:-2], shape[-1], shape[-1]), dtype)
+        by_size = sorted(left, key=lambda factor: factor[0].size)
+        rows = layout.reshape(layout.einsum([ones, *by_size], outer + columns), shape)
+        weight = layout.reshape(layout.einsum([*weights, ones], outer), shape[:-1])
+        gram = Call((rows, weight), GRAM, (*shape[:-2], shape[-1], shape[-1]), dtype)
         return layout.reshape(gram, extents(batch + paired)), batch + paired
 
     return Plan(work / 2, carry_out, is_symmetric=True)

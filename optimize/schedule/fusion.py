@@ -39,8 +39,9 @@ from derivant.optimize.schedule.elements import (
 from derivant.optimize.schedule.groups import Group, Groups, onward
 from derivant.optimize.schedule.interior import find_interior
 from derivant.optimize.schedule.kernel import Buffer, Kernel, Place, Store, Target, task_axis
+from derivant.optimize.schedule.ownership import MAX_REPETITION
 from derivant.optimize.schedule.planning import Planner
-from derivant.optimize.schedule.registers import Tiles
+from derivant.optimize.schedule.registers import PartialTiles, Tiles
 
 Uses = dict[tuple[Group, IndexMap], Scope]
 
@@ -111,7 +112,7 @@ class Fusion:
                 return True
         if not too_large and any([group.is_full for group, _ in uses]):
             return True
-        if evaluations <= node.size:
+        if evaluations <= node.size * MAX_REPETITION:
             return False
         cost = self._cost(node)
         return costs.storing_pays(node, cost, evaluations, too_large)
@@ -152,7 +153,8 @@ class Fusion:
         place, demands = self.place(node), self.demands.pop(node, [])
         readers = [*demands, *{group: None for group, _ in uses}]
         if isinstance(node, Partials):
-            group = self._join(node.pieces[0].domain, readers, node.shape[0])
+            is_alone = isinstance(node, PartialTiles)
+            group = self._join(node.pieces[0].domain, readers, node.shape[0], is_alone)
             group.tasks, group.private[place.memory] = node.shape[0], node.combine
             row = Place(place.memory, task_axis(node.shape[0]).index * node.shape[1])
             for piece in node.pieces:
@@ -174,10 +176,17 @@ class Fusion:
                 self._write(group, place, piece)
                 self._inline(node, group, piece.point, axes_of(piece.domain))
 
-    def _join(self, domain: Shape, readers: Sequence[Group], tasks: int | None = None) -> Group:
+    def _join(
+        self, domain: Shape, readers: Sequence[Group], tasks: int | None = None, alone: bool = False
+    ) -> Group:
         followers = onward(readers)
-        group = self.groups.find(domain, tasks, lambda _: followers)
+        group = (
+            self.groups.new(domain)
+            if alone
+            else self.groups.find(domain, tasks, lambda _: followers)
+        )
         self.groups.precede(group, followers)
+        group.is_closed = alone
         return group
 
     def _write_piece(
@@ -189,14 +198,12 @@ class Fusion:
     def _store_layers(self, node: Assembly, place: Place, readers: list[Group]) -> None:
         for pieces, combine in node.layers[::-1]:
             groups: dict[Group, None] = {}
-            own = pieces and isinstance(node, Tiles) and self.groups.new(pieces[0].domain)
+            is_alone = pieces and isinstance(node, Tiles)
+            own = self._join(pieces[0].domain, readers, alone=True) if is_alone else None
             for piece in pieces if combine or self.target.group else aligned(pieces):
                 group = own or self._join(piece.domain, readers)
                 groups[group] = group.nodes[self.planner.originals.get(node, node)] = None
                 self._write_piece(group, place, piece, combine)
-            if own:
-                self.groups.precede(own, onward(readers))
-                own.is_closed = True
             readers = readers + list(groups)
 
     def _resolve(self, index: Index) -> Index:
@@ -227,7 +234,8 @@ class Fusion:
         for (buffer, start), piece, combine in group.writes:
             assert isinstance(buffer, Buffer)
             value = self._value(piece.value, group, piece.point)
-            stores.append(Store(buffer, self._resolve(start + piece.target), value, combine))
+            index, *within = [self._resolve(start + i) for i in (piece.target, *piece.within)]
+            stores.append(Store(buffer, index, value, combine, tuple(within)))
         work = costs.operations(group.domain, stores)
         tasks = group.tasks or costs.task_count(group.domain, work, self.target)
         interior = None if self.target.group else find_interior(group.domain, stores)

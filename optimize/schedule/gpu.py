@@ -22,7 +22,7 @@ from derivant.expressions.index import (
     ravel,
 )
 from derivant.expressions.tables import tabulate
-from derivant.optimize.contraction import GRAM, gram_as_product
+from derivant.optimize.gram import GRAM, as_plain_product, with_signs
 from derivant.optimize.schedule import costs
 from derivant.optimize.schedule.assembly import Assembly, pieces_of, short_axes
 from derivant.optimize.schedule.elements import Read, enclosing
@@ -138,7 +138,7 @@ class StandalonePlanner(Planner):
         elif node.routine is CUMSUM_FROM_END:
             planned = backward(_running_sum(backward(x), axis))
         else:
-            planned = gram_as_product(node)
+            planned = as_plain_product(with_signs(node))
         self[node] = self[planned]
         return self[node]
 

@@ -87,7 +87,7 @@ def _boxes(axes: Sequence[Axis], stores: Sequence[Store]) -> list[Box]:
 
 
 def find_interior(domain: Shape, stores: Sequence[Store]) -> Interior | None:
-    if math.prod(domain) < _MIN_POINTS:
+    if math.prod(domain) < _MIN_POINTS or any(store.within for store in stores):
         return None
     axes = axes_of(domain)
     boxes = _boxes(axes, stores)

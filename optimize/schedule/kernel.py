@@ -54,12 +54,16 @@ class Place(NamedTuple):
 
 
 class Store(NamedTuple):
-    """buffer[index] = value, or = combine(buffer[index], value)."""
+    """buffer[index] = value, or = combine(buffer[index], value).
+
+    It is skipped unless the index is `within` a start and a stop, if it has those.
+    """
 
     buffer: Buffer
     index: Index  # type: ignore[assignment]
     value: Scalar
     combine: ScalarFunction | None = None
+    within: tuple[Index, ...] = ()
 
 
 class Interior(NamedTuple):
@@ -118,8 +122,8 @@ class Kernel:
 
 def indices(stores: Sequence[Store]) -> list[Index]:
     scalars = walk(store.value for store in stores)
-    found = [store.index for store in stores] + [x.index for x in scalars if isinstance(x, Indexed)]
-    return list(dict.fromkeys(found))
+    found = [index for store in stores for index in (store.index, *store.within)]
+    return list(dict.fromkeys(found + [x.index for x in scalars if isinstance(x, Indexed)]))
 
 
 class View(NamedTuple):

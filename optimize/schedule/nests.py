@@ -19,6 +19,7 @@ _MAX_LANE_ROW = 1024
 # Lanes along an outer loop stride through memory in the inner ones.
 _OUTER_PENALTY = 1.2
 _MIN_TILE_SUMS = 8
+_STALL_COST = 20
 
 
 @dataclass(eq=False)
@@ -114,12 +115,19 @@ def _access_cost(index: Index, lane: Axis | None, lanes: int) -> float:
     return each if stride == 0 else 1.5 if stride == 1 else lanes * (each + 0.5)
 
 
+def _stalls(loop: Loop, lanes: int) -> int:
+    """How many of its stores add to a vector that overlaps the one stored a pass before."""
+    stores = [item for item in loop.body if isinstance(item, Store) and item.combine]
+    return sum(0 < abs(store.index.stride(loop.axis) or 0) < lanes for store in stores)
+
+
 def _cost(kernel: Kernel, block: Block, lane: Axis | None, lanes: int) -> float:
     """The time of one pass through the block, inside a vector loop over `lane`."""
     total = 0.0
     for item in block:
         if isinstance(item, Loop):
-            total += item.axis.extent * (_cost(kernel, item.body, lane, lanes) + len(item.folds))
+            each = _cost(kernel, item.body, lane, lanes) + len(item.folds)
+            total += item.axis.extent * (each + _STALL_COST * _stalls(item, lanes))
         elif isinstance(item, Store):
             spills = lane and lane not in item.index.axes and not keeps_lanes(kernel, item)
             total += (

@@ -9,18 +9,17 @@ from derivant.computations.nodes import Call, Gather, Node, Reduction, Routine, 
 from derivant.computations.terms import Terms
 from derivant.expressions import functions as fn
 from derivant.expressions.index import Shape, axes_of, identity, ravel
-from derivant.optimize.contraction import GRAM, gram_as_product
+from derivant.optimize.gram import GRAM, as_plain_product, with_signs
 from derivant.optimize.schedule.assembly import (
     Partials,
     accumulated,
-    collided,
     pieces_of,
-    plan_scatters,
     short_axes,
 )
 from derivant.optimize.schedule.costs import Estimates
 from derivant.optimize.schedule.kernel import Target
 from derivant.optimize.schedule.registers import TileSum, by_registers
+from derivant.optimize.schedule.scatters import collided, plan_scatters
 from derivant.optimize.schedule.strips import by_strips
 
 MATMUL = Routine("matmul", np.matmul, writes_in_place=True)
@@ -28,8 +27,7 @@ MATMUL = Routine("matmul", np.matmul, writes_in_place=True)
 # BLAS pays when no side of the product is thinner than this, and a product is this large.
 _MIN_BLAS_SIDE = 9
 _MIN_BLAS_WORK = 2**15
-# Beyond this, BLAS's blocking for every level of cache beats a tiled kernel.
-_MAX_TILED_WORK = 2**31
+_MIN_TILED_SIDE = 8
 # Smaller sums stay inside the kernel that reads them.
 _MIN_ACCUMULATED = 2**11
 _MAX_INNER_POINTS = 2**12
@@ -59,11 +57,11 @@ class Planner(dict[Node, Node]):
         elif isinstance(node, Scatter) or (
             isinstance(node, Sum) and any(isinstance(x, Scatter) for x in node.operands)
         ):
-            planned = plan_scatters(node, self.collided)
-        elif isinstance(node, Call) and node.routine is GRAM and self.target.registers:
-            product = gram_as_product(node)
-            if type(product) is Reduction and product.source.size <= 2 * _MAX_TILED_WORK:
-                planned = by_registers(product, self.target, True) or node
+            planned = plan_scatters(
+                node, self.collided, 0 if self.target.group else self.target.cores
+            )
+        elif isinstance(node, Call) and node.routine is GRAM:
+            planned = by_registers(as_plain_product(node), self.target, True) or with_signs(node)
         self[node] = node if planned is node else self[planned]
         self.originals[self[node]] = node
         return self[node]
@@ -89,11 +87,13 @@ class Planner(dict[Node, Node]):
 
         inner = list(node.axes)
         m, n, depth = (math.prod(extents(axes)) for axes in (rows, columns, inner))
-        if min(m, n, depth) < _MIN_BLAS_SIDE or m * n * depth < _MIN_BLAS_WORK:
-            return None
-        is_moderate = self.target.registers and m * n * depth <= _MAX_TILED_WORK
-        if is_moderate and (tiled := by_registers(node, self.target)):
+        side, work = min(m, n, depth), m * n * depth
+        # Unlike a call of BLAS, a tile costs nothing to start, so a stack of small products counts.
+        suits_tiles = side >= _MIN_TILED_SIDE and product.size >= _MIN_BLAS_WORK
+        if suits_tiles and (tiled := by_registers(node, self.target)):
             return tiled
+        if side < _MIN_BLAS_SIDE or work < _MIN_BLAS_WORK:
+            return None
 
         def matrix(factor: Node, first: list[int], second: list[int]) -> Node:
             """The factor as matrices, stored with its fastest axis last."""

@@ -16,6 +16,7 @@ from derivant.expressions import functions as fn
 from derivant.expressions.formula import Formula
 from derivant.expressions.index import (
     Index,
+    IndexMap,
     Shape,
     axes_of,
     clamp,
@@ -26,15 +27,19 @@ from derivant.expressions.index import (
     unravel,
 )
 from derivant.expressions.tables import tabulate
-from derivant.optimize.schedule.assembly import Assembly, Piece, pieces_of
+from derivant.optimize.schedule.assembly import Assembly, Partials, Piece, pieces_of
 from derivant.optimize.schedule.kernel import Target
 
+# Beyond this, BLAS's blocking for every level of cache wins, unless the result itself is cached.
+_MAX_WORK = 2**31
 _MAX_ROWS = 12
 # Moving an element to another layout takes as long as this many multiply-adds.
 _COPY_COST = 128
 # The part of the vector operand that a row of tiles shares should stay in the second-level cache.
 _PANEL_BYTES = 2**19
 _MAX_SLAB_BYTES = 2**24
+_MAX_ACCUMULATED_BYTES = 2**21 + 2**19
+_MIN_DEPTH, _MIN_SLABS_PER_CORE = 96, 4
 # Rows further apart than this fall into few cache sets, and defeat the prefetcher.
 _MAX_STRIDE_BYTES = 512
 
@@ -63,6 +68,28 @@ def strides_in_memory(factor: Node) -> list[int]:
         base = base.source
     steps = map(ravel(point, base.shape).stride, axes_of(factor.shape))
     return [base.size if step is None else abs(step) for step in steps]
+
+
+def _distinct_size(factor: Node) -> int:
+    return math.prod(factor.shape[k] for k in build.varying(factor))
+
+
+def _scaled_in_place(factor: Node, point: IndexMap, domain: Shape) -> Node:
+    """The factor at those points. If it is a matrix with scaled rows, the tile scales them."""
+    read = build.gather(factor, point, domain)
+    if isinstance(read, Gather) and read.source.function is fn.multiply:
+        small, large = sorted(read.source.operands, key=_distinct_size)
+        if small.shape and _distinct_size(small) < read.source.size and is_stored(large):
+            parts = [build.gather(x, read.index, domain) for x in (small, large)]
+            return build.apply(fn.multiply, *parts)
+    return read
+
+
+def is_stored(node: Node) -> bool:
+    """Whether it is a strided view of something that will be in memory in any case."""
+    while isinstance(node, Gather) and all(entry.is_affine for entry in node.index):
+        node = node.source
+    return node.function is None and not isinstance(node, Gather)
 
 
 def _best_tile(node: Reduction, lanes: int, registers: int) -> Tile | None:
@@ -103,6 +130,18 @@ def _packed(factor: Node, axis: int, step: int, summed: Shape) -> tuple[Node, li
     return Assembly(tuple(pieces), (), False, (), shape), order
 
 
+def _thin_slabs(node: Reduction, is_symmetric: bool) -> int:
+    """How many slabs keep both factors in the cache, if a small result lets them be that thin."""
+    if node.ndim > 2 or node.size * node.dtype.itemsize > _MAX_ACCUMULATED_BYTES:
+        return 0
+    sizes = list(map(_distinct_size, node.source.operands))[is_symmetric:]
+    wanted, depth = (
+        _count(sum(sizes) * node.dtype.itemsize, _PANEL_BYTES),
+        node.source.size // node.size,
+    )
+    return min(wanted, depth // _MIN_DEPTH, node.source.shape[node.axes[0]])
+
+
 class TileSum(Reduction):
     """A tile's sum of products, which accumulates in its own precision as BLAS does."""
 
@@ -111,15 +150,20 @@ class Tiles(Assembly):
     """Its pieces fill the registers, so they have a kernel to themselves."""
 
 
+class PartialTiles(Partials):
+    """Likewise."""
+
+
 class _Tiling:
     """The tiles of a product, numbered so that those which share a panel follow each other.
 
     The first summed axis is cut into slabs, each with a result of its own, so that a panel fits
-    the cache. Of a symmetric result, only tiles that reach the upper triangle are numbered.
+    the cache; or, if it `accumulates`, so that both factors do. Of a symmetric result, only tiles
+    that reach the upper triangle are numbered.
     """
 
-    def __init__(self, node: Reduction, tile: Tile, is_symmetric: bool) -> None:
-        self.node, self.shape = node, node.source.shape
+    def __init__(self, node: Reduction, tile: Tile, is_symmetric: bool, cores: int) -> None:
+        self.node, self.shape, self.cores = node, node.source.shape, cores
         self.steps = {tile.row_axis: tile.rows, tile.lane_axis: tile.width}
         self.kept = [k for k in range(node.source.ndim) if k not in node.axes]
         self.counts = {k: _count(self.shape[k], self.steps.get(k, 1)) for k in self.kept}
@@ -127,6 +171,9 @@ class _Tiling:
         affordable = max(1, _MAX_SLAB_BYTES // (node.size * node.dtype.itemsize))
         extent = self.shape[node.axes[0]]
         least = min(_count(panel_bytes, _PANEL_BYTES), affordable, extent)
+        thin = _thin_slabs(node, is_symmetric)
+        self.accumulates = thin >= _MIN_SLABS_PER_CORE * cores
+        least = thin if self.accumulates else least
         self.slabs = min(range(least, min(2 * least, extent + 1)), key=lambda k: extent % k)
         self.depths = (extent // self.slabs, *[self.shape[k] for k in node.axes[1:]])
         # The tiles along the two tiled axes, as lists where only some pairs are needed.
@@ -175,16 +222,16 @@ class _Tiling:
             along = min(strides[k] for k in node.axes) * node.dtype.itemsize
             reuse = math.prod(self.counts[k] for k in self.kept if k not in build.varying(factor))
             is_spread = along > _MAX_STRIDE_BYTES and (
-                along % 512 == 0 or math.prod(self.depths) > 128
+                along % 512 == 0 or (math.prod(self.depths) > 128 and not self.accumulates)
             )
             if (within is column and strides[axis] != 1) or (is_spread and reuse >= 4):
                 copy, leading = _packed(factor, axis, self.steps[axis], node.axes)
                 reads.append(build.gather(copy, (*[at[k] for k in leading], within), domain))
             else:
-                point = at | {axis: self.start(at, axis) + within}
-                reads.append(
-                    build.gather(factor, tuple(map(point.__getitem__, range(factor.ndim))), domain)
-                )
+                places = at | {axis: self.start(at, axis) + within}
+                point = tuple(places[k] for k in range(factor.ndim))
+                read = _scaled_in_place if within is column else build.gather
+                reads.append(read(factor, point, domain))
         return TileSum((build.apply(fn.multiply, *reads),), fn.add, tuple(range(3, len(domain))))
 
     def rest(self) -> Node:
@@ -196,37 +243,70 @@ class _Tiling:
         return build.total(build.apply(fn.multiply, *parts), self.node.axes)
 
 
-def by_registers(node: Reduction, target: Target, is_symmetric: bool = False) -> Node | None:
-    """The product of two gathers, summed over axes that both read, as a tiled kernel.
+def _vectors(tiling: _Tiling, lane: Index, lanes: int) -> list[tuple[Index, Index]]:
+    """The row and column in a tile of one lane of each of its vectors."""
+    rows, width = tiling.steps.values()
+    return [(fixed(row), lane + first) for row in range(rows) for first in range(0, width, lanes)]
 
-    A result that `is_symmetric` is a stack of matrices, whose other axes both gathers read.
-    """
-    lanes = target.lanes * 8 // node.dtype.itemsize
-    tile = _best_tile(node, lanes, target.registers)
-    if tile is None:
-        return None
-    tiling, i, j = _Tiling(node, tile, is_symmetric), tile.row_axis, tile.lane_axis
-    sums, order = (
-        tiling.sums(),
-        sorted(tiling.kept, key=lambda k: (k == j, tiling.shape[k] >= lanes)),
-    )
-    stored = (tiling.slabs, *[tiling.shape[k] for k in order])
+
+def _stored(tiling: _Tiling, order: list[int], lanes: int) -> Node:
+    """Each slab writes a result of its own."""
+    sums, shape = tiling.sums(), (tiling.slabs, *[tiling.shape[k] for k in order])
     loops = (sums.shape[0], lanes)[sums.shape[0] == 1 :]
     number, lane = (fixed(0), *identity(loops))[-2:]
     slab, corner = tiling.corner(number)
     pieces = []
-    for row, first in itertools.product(range(tile.rows), range(0, tile.width, lanes)):
-        place = corner | {
-            i: tiling.start(corner, i) + row,
-            j: tiling.start(corner, j) + lane + first,
-        }
-        flat = ravel([slab, *[place[k] for k in order]], stored)
-        pieces.append(Piece(sums, loops, (number, fixed(row), lane + first), flat))
-    result = build.total(Tiles(tuple(pieces), (), False, (), stored), [0])
-    if is_symmetric:
-        *batch, rows, columns = identity(result.shape)
-        below = Formula(build.coordinate(rows - columns, result.shape)) > 0
-        mirrored = build.gather(result, (*batch, columns, rows), result.shape)
-        result = build.apply(fn.where, below.expression, mirrored, result)
+    for within in _vectors(tiling, lane, lanes):
+        place = corner | {k: tiling.start(corner, k) + i for k, i in zip(tiling.steps, within)}
+        flat = ravel([slab, *[place[k] for k in order]], shape)
+        pieces.append(Piece(sums, loops, (number, *within), flat))
+    return build.total(Tiles(tuple(pieces), (), False, (), shape), [0])
+
+
+def _accumulated(tiling: _Tiling, order: list[int], lanes: int) -> Node:
+    """Each core adds its slabs to one result, which is padded so that no tiles overlap in it."""
+    sums, steps = tiling.sums(), tiling.steps
+    padded = tuple(tiling.counts[k] * steps[k] for k in order)
+    loops = (sums.shape[0], lanes)
+    number, lane = identity(loops)
+    corner, pieces = tiling.corner(number)[1], []
+    for within in _vectors(tiling, lane, lanes):
+        place = {k: corner[k] * steps[k] + i for k, i in zip(steps, within)}
+        flat = ravel([place[k] for k in order], padded)
+        pieces.append(Piece(sums, loops, (number, *within), flat))
+    rows = PartialTiles(tuple(pieces), fn.add, tiling.cores, math.prod(padded))
+    shape = tuple(tiling.shape[k] for k in order)
+    places = [
+        i + clamp(i - (room - steps[k] - 1), 2) * (room - n)
+        for k, i, n, room in zip(order, identity(shape), shape, padded)
+    ]
+    return build.gather(build.total(rows, [0]), (ravel(places, padded),), shape)
+
+
+def by_registers(node: Node, target: Target, is_symmetric: bool = False) -> Node | None:
+    """The product of two gathers, summed over axes that both read, as a tiled kernel.
+
+    A result that `is_symmetric` is a stack of matrices, whose other axes both gathers read.
+    """
+    if type(node) is not Reduction or not target.registers:
+        return None
+    lanes = target.lanes * 8 // node.dtype.itemsize
+    tile = _best_tile(node, lanes, target.registers)
+    if tile is None:
+        return None
+    tiling = _Tiling(node, tile, is_symmetric, target.cores)
+    batch = frozenset.intersection(*map(frozenset, map(build.varying, node.source.operands)))
+    matrices = math.prod(node.source.shape[k] for k in batch.difference(node.axes))
+    if node.source.size > (1 + is_symmetric) * matrices * _MAX_WORK and not tiling.accumulates:
+        return None
+    order = sorted(tiling.kept, key=lambda k: (k == tile.lane_axis, tiling.shape[k] >= lanes))
+    result = (_accumulated if tiling.accumulates else _stored)(tiling, order, lanes)
     result = build.spread(result, [tiling.kept.index(k) for k in order], node.shape)
-    return build.add_all([result, tiling.rest()])
+    result = build.add_all([result, tiling.rest()])
+    if not is_symmetric:
+        return result
+    *batch, rows, columns = identity(node.shape)
+    unwritten = rows - columns if tile.row_axis < tile.lane_axis else columns - rows
+    is_unwritten = Formula(build.coordinate(unwritten, node.shape)) > 0
+    mirrored = build.gather(result, (*batch, columns, rows), node.shape)
+    return build.apply(fn.where, is_unwritten.expression, mirrored, result)

@@ -10,7 +10,13 @@ from derivant.expressions import functions as fn
 from derivant.expressions.index import fixed, identity
 from derivant.optimize.schedule.assembly import Piece
 from derivant.optimize.schedule.kernel import Target
-from derivant.optimize.schedule.registers import Tiles, TileSum, strides_in_memory, tile_start
+from derivant.optimize.schedule.registers import (
+    Tiles,
+    TileSum,
+    is_stored,
+    strides_in_memory,
+    tile_start,
+)
 
 _MIN_MATRIX_SIZE = 2**9
 _MAX_MATRIX_BYTES = 2**21
@@ -29,7 +35,7 @@ def by_strips(node: Reduction, target: Target) -> Node | None:
     if len(vectors) != 1 or min(product.shape) < lanes:
         return None
     (matrix,) = [x for x in product.operands if x is not vectors[0]]
-    if not _is_stored(matrix):
+    if not is_stored(matrix):
         return None
     if strides_in_memory(matrix)[summed] == 1:
         width, sums = 1, _ROWS
@@ -52,9 +58,3 @@ def _factors_turned(node: Node) -> Node:
         factors = [build.gather(x, node.index[: x.ndim], node.shape) for x in node.source.operands]
         return build.apply(fn.multiply, *factors)
     return node
-
-
-def _is_stored(node: Node) -> bool:
-    while isinstance(node, Gather) and all(entry.is_affine for entry in node.index):
-        node = node.source
-    return node.function is None and not isinstance(node, Gather)

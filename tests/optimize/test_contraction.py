@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 import derivant as dv
 from derivant.computations.nodes import walk
-from derivant.optimize.contraction import GRAM
+from derivant.optimize.gram import GRAM
 
 
 def random_product(seed):

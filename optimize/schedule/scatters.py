@@ -1,0 +1,165 @@
+"""Plans for scatters: write each entry straight to its place, and accumulate only collisions."""
+
+import itertools
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from derivant.computations import build, merging, terms
+from derivant.computations.nodes import Node, Scatter, Sum
+from derivant.computations.patterns import positions
+from derivant.computations.terms import Term, Terms
+from derivant.expressions import functions as fn
+from derivant.expressions.equations import invert, never_holds
+from derivant.expressions.index import (
+    Quotient,
+    Shape,
+    axes_of,
+    compose,
+    identity,
+    ravel,
+)
+from derivant.expressions.tables import tabulate
+from derivant.optimize.schedule.assembly import (
+    Assembly,
+    Piece,
+    accumulated,
+    flat_pieces,
+    pieces_of,
+    short_axes,
+)
+from derivant.optimize.schedule.costs import Estimates
+from derivant.optimize.schedule.kernel import Target
+from derivant.optimize.schedule.ownership import by_owners
+
+# Up to this many pieces are told apart by their formulas, rather than by listing their entries.
+_MAX_FORMULAS = 32
+# Rows of each task's own cost little if they are short, or if each place is hit this often.
+_MIN_OWNED_SIZE, _MAX_OWNED_HITS = 2**15, 8
+# A longer row does not stay in the cache while a window's offsets pass over it in turn.
+_MAX_SWEPT = 2**20
+
+Summer = Callable[[Terms, int], Node]
+
+
+def _are_disjoint(parts: Terms) -> bool:
+    for a, b in itertools.combinations(parts, 2):
+        other = compose(b.index, b.domain, identity(b.domain, len(a.domain)))
+        if not any(map(never_holds, zip(a.index, other))):
+            return False
+    return True
+
+
+def _by_formulas(parts: Terms, shape: Shape) -> Assembly:
+    cleared = terms.entries(parts) < math.prod(shape)
+    return Assembly(flat_pieces(parts, shape), (), cleared, tuple(parts), shape)
+
+
+def _inverts_without_division(term: Term, shape: Shape) -> bool:
+    system = invert(term.index, term.domain, identity(shape))
+    atoms = [atom for entry in system.unknowns for atom in entry.compounds] if system else []
+    return not any(isinstance(atom, Quotient) for atom in atoms)
+
+
+def _loop_order(term: Term, size: int) -> list[int]:
+    """The windows of a convolution overlap, so a store would wait on the one before it."""
+    axes, (index,) = axes_of(term.domain), term.index
+    sliding = [axis for axis in axes if index.is_affine and index.stride(axis) in (1, -1)]
+    order = list(range(len(axes)))
+    if len(sliding) == 2 and size <= _MAX_SWEPT:
+        order.sort(key=lambda k: (axes[k] in sliding, axes[k] in sliding and term.domain[k]))
+    return order
+
+
+def collided(parts: Terms, size: int, estimates: Estimates, target: Target) -> Node:
+    """The sum of terms with flat indices that may collide."""
+    groups: dict[Shape, list[Piece]] = {}
+    for piece in [x for t in parts for x in pieces_of(t.value, t.index[0], _loop_order(t, size))]:
+        groups.setdefault(piece.domain, []).append(piece)
+    combine, sums = build.for_dtype(fn.add, parts[0].value.dtype), []
+    for domain, pieces in groups.items():
+        work = math.prod(domain) * sum(estimates[piece.value].work + 16 for piece in pieces)
+        sums.append(accumulated(pieces, combine, size, work, target))
+    return build.add_all(sums)
+
+
+def _without_collisions(parts: Terms, size: int) -> tuple[Terms, Terms, np.ndarray]:
+    """Terms that can be stored as they are, the rest, and the positions that the former cover."""
+    covered, stamps = np.zeros(size, bool), np.empty(size, np.int32 if size < 2**31 else np.int64)
+    direct, rest = [], []
+    for term in sorted(parts, key=lambda term: -term.value.size):
+        if term.is_static and term.value.size <= size:
+            places = positions(term, (size,))
+            ordinals = np.arange(len(places), dtype=stamps.dtype)
+            stamps[places] = ordinals
+            if not covered[places].any() and (stamps[places] == ordinals).all():
+                covered[places] = True
+                direct.append(term)
+                continue
+        rest.append(term)
+    return direct, rest, covered
+
+
+def _by_listing(parts: Terms, shape: Shape, summed: Summer, owners: int) -> Node:
+    size, dtype = math.prod(shape), parts[0].value.dtype
+    parts = merging.merge([p for t in parts for p in terms.unrolled(t, short_axes(t.domain))])
+    if not parts:
+        return build.zeros(shape, dtype)
+    flat = [Term(t.masked_value, (ravel(t.index, shape),)) for t in parts]
+    direct, rest, covered = _without_collisions(flat, size)
+    stored = flat_pieces(direct, (size,))
+    if not rest:
+        return Assembly(stored, (), not covered.all(), (), shape)
+    if not all(term.is_static for term in rest) or terms.entries(rest) > 64 * size:
+        everything = summed(flat, size)
+        return build.gather(everything, (ravel(identity(shape), shape),), shape)
+    keys = [positions(term, (size,)) for term in rest]
+    hit = np.zeros(size, bool)
+    for own in keys:
+        hit[own] = True
+    is_widespread = _MIN_OWNED_SIZE <= size <= 2 * np.count_nonzero(hit)
+    suits_owners = owners and is_widespread and terms.entries(rest) <= _MAX_OWNED_HITS * size
+    if suits_owners and (added := by_owners(flat, size, owners)):
+        return Assembly((), tuple(added), True, (), shape)
+    # The collisions are summed in a vector of just their own positions.
+    places, slot = np.flatnonzero(hit), np.cumsum(hit) - 1
+    compact = [
+        Term(t.value, (tabulate(slot[own].reshape(t.domain), axes_of(t.domain)),))
+        for t, own in zip(rest, keys)
+    ]
+    sums = summed(compact, len(places))
+    if not direct and len(places) == size:
+        return build.gather(sums, (ravel(identity(shape), shape),), shape)
+    last = tuple(pieces_of(sums, tabulate(places, axes_of(places.shape))))
+    if covered[places].any():
+        return Assembly(stored, last, not covered.all(), (), shape)
+    return Assembly(stored + last, (), not (covered | hit).all(), (), shape)
+
+
+def plan_scatters(node: Node, summed: Summer, owners: int) -> Node:
+    """A node with the value of a scatter, or of a sum with scatters in it.
+
+    `summed` plans the terms that collide, unless that many `owners` can share out the result.
+    """
+    operands = node.operands if isinstance(node, Sum) else [node]
+    dense = [operand for operand in operands if not isinstance(operand, Scatter)]
+    parts = [t for x in operands if isinstance(x, Scatter) for t in terms.terms_of(x)]
+    if not parts:
+        return build.add_all(dense or [build.zeros(node.shape, node.dtype)])
+    formulas = parts if len(parts) <= _MAX_FORMULAS else []
+    formulas = [
+        p
+        for t in formulas
+        for p in ([t] if t.is_invertible else terms.unrolled(t, short_axes(t.domain)))
+    ]
+    if 0 < len(formulas) <= _MAX_FORMULAS and all(
+        t.is_static and t.is_invertible for t in formulas
+    ):
+        if _are_disjoint(formulas):
+            return build.add_all([*dense, _by_formulas(formulas, node.shape)])
+        if (dense or terms.entries(formulas) * 2 >= node.size) and all(
+            _inverts_without_division(term, node.shape) for term in formulas
+        ):
+            return build.add_all([*dense, *[_by_formulas([t], node.shape) for t in formulas]])
+    return build.add_all([*dense, _by_listing(parts, node.shape, summed, owners)])

@@ -1,0 +1,101 @@
+"""Plans that only large inputs reach: their values, and the memory that they take."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+
+import derivant as dv
+
+RNG = np.random.default_rng(0)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_a_tall_regression_is_added_up_in_slabs(compiled_backend, dtype):
+    X, w = RNG.standard_normal((40_009, 61)).astype(dtype), np.full(61, 0.1, dtype)
+    hessian = dv.hessian(lambda w, X: np.sum(np.log1p((X @ w) ** 2)))
+    z = X.astype(float) @ w
+    expected = X.T @ ((2 * (1 - z**2) / (1 + z**2) ** 2)[:, None] * X)
+    H = hessian(w, X)
+    np.testing.assert_allclose(H, expected, atol=100 * np.finfo(dtype).eps * expected.max())
+    np.testing.assert_array_equal(H, H.T)
+
+
+def test_slabs_need_no_copy_of_the_rows(native_backend):
+    X, Y = RNG.standard_normal((2, 60_001, 37))
+    product = dv.jit(lambda X, Y: X.T @ Y[:, :29])
+    np.testing.assert_allclose(product(X, Y), X.T @ Y[:, :29], atol=1e-10)
+    program = dv.hessian(lambda w, X: np.sum(np.exp(X @ w))).program(X[0], X)
+    if "fma" in program.source:
+        assert program.workspace_bytes < X.nbytes / 4
+
+
+@pytest.mark.parametrize("shape", [(131, 131), (9, 70), (70, 9), (32, 128), (8, 64), (301, 17)])
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_a_matrix_in_cache_times_a_vector(native_backend, shape, dtype):
+    A, x, y = (RNG.standard_normal(s).astype(dtype) for s in (shape, shape[1], shape[0]))
+
+    def products(A, x, y):
+        return np.tanh(A @ x), y @ A, (A[::-1] @ x)[1:], np.sum(A.T * y, axis=1)
+
+    for result, expected in zip(dv.jit(products)(A, x, y), products(A, x, y)):
+        np.testing.assert_allclose(result, expected, atol=1000 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("side", [8, 11, 16])
+def test_a_stack_of_small_products(compiled_backend, side):
+    A, B = RNG.standard_normal((2, 101, side, side))
+    np.testing.assert_allclose(dv.jit(np.matmul)(A, B), A @ B, atol=1e-13)
+
+
+def triangles(side):
+    grid = np.arange(side * side).reshape(side, side)
+    a, b, c, d = grid[:-1, :-1], grid[1:, :-1], grid[:-1, 1:], grid[1:, 1:]
+    return np.concatenate([np.stack(t, -1).reshape(-1, 3) for t in [(a, b, c), (d, c, b)]])
+
+
+@pytest.mark.parametrize("is_shuffled", [False, True])
+def test_a_mesh_is_assembled_however_it_is_numbered(compiled_backend, is_shuffled):
+    cells, n = triangles(101), 101**2
+    cells = RNG.permutation(n)[cells] if is_shuffled else cells
+    x, weights = RNG.random(n), RNG.random(len(cells))
+    hessian = dv.hessian(lambda x, w: w @ np.exp(x[cells] @ [1.0, 2.0, -1.0]), sparse=True)
+    rows = np.repeat(np.arange(len(cells)), 3)
+    B = sp.csr_array((np.tile([1.0, 2.0, -1.0], len(cells)), (rows, cells.ravel())))
+    expected = B.T @ sp.diags_array(weights * np.exp(B @ x)) @ B
+    assert abs(hessian(x, weights) - expected).max() < 1e-12
+
+
+def test_several_kinds_of_element_share_one_matrix(compiled_backend):
+    cells, n = triangles(101), 101**2
+    kinds = [cells, cells[::2, :2], cells[1::2, 1:], np.arange(n)[:, None], cells[:9], cells[:1]]
+    hessian = dv.hessian(lambda x: sum(np.exp(x[k].sum(1)).sum() for k in kinds), sparse=True)
+    x, expected = RNG.random(n), sp.csr_array((n, n))
+    for k in kinds:
+        rows = np.repeat(np.arange(len(k)), k.shape[1])
+        B = sp.csr_array((np.ones(k.size), (rows, k.ravel())), (len(k), n))
+        expected += B.T @ sp.diags_array(np.exp(B @ x)) @ B
+    assert abs(hessian(x) - expected).max() < 1e-12
+
+
+def test_an_orderly_mesh_needs_no_private_rows(native_backend):
+    cells = triangles(301)
+    hessian = dv.hessian(lambda x: np.sum(np.exp(np.sum(x[cells] ** 2, axis=1))), sparse=True)
+    x = RNG.random(301**2)
+    assert hessian.program(x).workspace_bytes < hessian(x).data.nbytes
+
+
+def test_a_long_filter_spreads_its_gradient(compiled_backend):
+    x, taps, weights = RNG.random(5000), RNG.random(70), RNG.random(4931)
+    slope = dv.grad(lambda x, taps: weights @ np.convolve(x, taps, "valid"))(x, taps)
+    np.testing.assert_allclose(slope, np.convolve(weights, taps[::-1]))
+
+
+def test_a_flat_term_merges_with_those_of_a_grid(native_backend):
+    def energy(x):
+        u = x.reshape(150, 140)
+        return np.sum(x**4) + np.sum((u[1:, :-1] - u[:-1, :-1]) ** 2 * u[:-1, 1:])
+
+    x = RNG.random(150 * 140)
+    program = dv.hessian(energy, sparse=True).program(x)
+    assert program.workspace_bytes <= 3 * x.nbytes
+    dv.check_derivatives(energy, x)
