@@ -29,6 +29,7 @@ from derivant.optimize.schedule.kernel import (
     Target,
     View,
     leaves,
+    operations_of,
 )
 
 # Where a launch costs time, serial kernels share one, up to the length that slows compilers.
@@ -127,13 +128,6 @@ class Module(NamedTuple):
 
 def launches(module: Module) -> list[Launch]:
     return [x for x in unrolled(module.actions, once=True) if isinstance(x, Launch)]
-
-
-def _operations(steps: Sequence[Step]) -> int:
-    return sum(
-        step.count * _operations(step.steps) if isinstance(step, Repeat) else step.operations
-        for step in steps
-    )
 
 
 def _function(name: str, parameters: Sequence[str], lines: Sequence[str], apart: bool) -> str:
@@ -309,7 +303,7 @@ def generate(
         [(node.shape, node.dtype) for node in outputs],
         plan.constants,
         plan.workspace_bytes,
-        _operations(plan.steps),
+        operations_of(plan.steps),
         packed,
         [
             Window(*address, (x.size,), x.dtype, (x.dtype.itemsize,))

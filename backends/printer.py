@@ -1,16 +1,17 @@
 """Printing a kernel as a function of memory blocks and a task number."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
 
 from derivant.backends.dialects import Dialect
-from derivant.backends.values import Value, ValuePrinter, stored_dtype
+from derivant.backends.stores import StorePrinter
+from derivant.backends.values import Value, stored_dtype
 from derivant.expressions import functions as fn
-from derivant.expressions.formula import BOOL, INDEX, ScalarFunction
-from derivant.expressions.index import Axis, Index, Shape, clamp, fixed
+from derivant.expressions.formula import INDEX
+from derivant.expressions.index import Axis, Index, Shape
 from derivant.expressions.scalar import Fold, neutral
 from derivant.optimize.schedule.kernel import (
     Address,
@@ -19,15 +20,12 @@ from derivant.optimize.schedule.kernel import (
     Memory,
     Store,
     Target,
-    task_axis,
 )
 from derivant.optimize.schedule.nests import Block, Loop, keeps_lanes, lane_bytes, nest, vectorise
 
 # A running sum restarts after this many steps, which keeps its error near that of pairwise sums.
 _RUN = 512
 _MAX_REPEATED_VALUES = 16
-_AHEAD = 24
-_CACHE_BYTES = 2**23
 
 
 class Body(NamedTuple):
@@ -38,22 +36,19 @@ class Body(NamedTuple):
     code: str
 
 
-class KernelPrinter(ValuePrinter):
+class KernelPrinter(StorePrinter):
     def __init__(
         self, kernel: Kernel, dialect: Dialect, addresses: Mapping[Memory, Address], target: Target
     ) -> None:
         self.kernel, self.addresses = kernel, addresses
         self.most_lanes, self.fuses = target.lanes, bool(target.registers)
         self.pointers: dict[Memory, str] = {}
-        super().__init__(dialect, lambda x: self.pointers.setdefault(x, f"p{len(self.pointers)}"))
-        self.task, self.long = task_axis(kernel.tasks), dialect.element(INDEX)
-        self.known[self.task] = "task"
-        # Private rows that are kept as arrays of vectors.
-        self.lane_rows: dict[Buffer, Value] = {}
-        # In a vector loop whose last pass overlaps the one before: how many lanes it repeats.
-        self.repeated: str | None = None
+        super().__init__(dialect, self._pointer, kernel.tasks)
         # The formula that turns a task's number into the start of its stretch.
         self.cuts = ""
+
+    def _pointer(self, memory: Memory) -> str:
+        return self.pointers.setdefault(memory, f"p{len(self.pointers)}")
 
     def function(self) -> Body:
         kernel = self.kernel
@@ -189,22 +184,6 @@ class KernelPrinter(ValuePrinter):
             yield name
             self.lane_axis, self.lanes, self.repeated = None, 1, None
 
-    def _counted_once(self, combine: ScalarFunction, value: Value) -> Value:
-        """The value in all lanes, and neutral in those that the pass before has covered."""
-        value = Value(self.widened(value, self.lanes), value.dtype, self.lanes)
-        if self.repeated is None:
-            return value
-        if "fresh" not in self.known:
-            mask = self.dialect.mask
-            steps = self.dialect.pack([str(lane) for lane in range(self.lanes)], mask)
-            repeated = self.widened(self.cast(Value(self.repeated, INDEX), mask), self.lanes)
-            self.known["fresh"] = self.define(f"{steps} >= {repeated}", BOOL, self.lanes)
-        nothing = self.literal(neutral(combine, value.dtype), value.dtype)
-        return self.combined(fn.where, self.known["fresh"], value, nothing)
-
-    def _update(self, total: Value, combine: ScalarFunction, value: Value) -> None:
-        self.line(f"{total.text} = {self.combined(combine, value, total).text};")
-
     def _fold(self, loop: Loop) -> None:
         totals, runs = [], []
         is_tile = self.fuses and loop.lanes == 1 < self.lanes and all(map(_is_dot, loop.folds))
@@ -248,80 +227,6 @@ class KernelPrinter(ValuePrinter):
             if run is not total:
                 self._update(total, fn.add, run)
                 self.line(f"{run.text} = {self.widened(self.literal(0, run.dtype), run.lanes)};")
-
-    def _stores(self, stores: Sequence[Store]) -> None:
-        scattered = []
-        for store in stores:
-            value = self.value(store.value)
-            if store.within or self.stride(store.index) not in (0, 1):
-                scattered.append((store, value))
-                continue
-            if store.combine and self.lanes > 1:
-                value = self._counted_once(store.combine, value)
-            if store.buffer in self.lane_rows and store.combine and not self.stride(store.index):
-                row, slot = (
-                    self.lane_rows[store.buffer],
-                    store.index.substitute({self.task: fixed(0)}),
-                )
-                self._update(
-                    row._replace(text=f"{row.text}[{self.index(slot)}]"), store.combine, value
-                )
-            else:
-                self._store_alike(store.buffer, store.index, value, store.combine)
-        if scattered:
-            self._store_by_lane(scattered)
-
-    def _store_alike(
-        self, buffer: Buffer, index: Index, value: Value, combine: ScalarFunction | None
-    ) -> None:
-        """Store to consecutive places, or combine all lanes into one."""
-        pointer, lanes = self.pointer(buffer), self.lanes if self.stride(index) else 1
-        if combine:
-            value = self.across_lanes(combine, value) if lanes == 1 else value
-            value = self.combined(combine, self.load(pointer, index, buffer.dtype), value)
-        value = self.cast(value, stored_dtype(buffer.dtype))
-        if lanes == 1:
-            self.line(f"{pointer}[{self.index(index)}] = {value.text};")
-        else:
-            address = f"{pointer} + {self.index(index)}"
-            self.line(self.dialect.store(address, self.widened(value, lanes), value.dtype, lanes))
-
-    def _store_by_lane(self, stores: Sequence[tuple[Store, Value]]) -> None:
-        """One loop makes all the stores of a lane, as they tend to lie together."""
-        spilled = {value: value for _, value in stores}
-        for value in [value for value in spilled if value.lanes > 1]:
-            stored, name = self.cast(value, stored_dtype(value.dtype)), self.name("lanes")
-            self.line(f"{self.dialect.element(stored.dtype)} {name}[{value.lanes}];")
-            self.line(self.dialect.store(name, stored.text, stored.dtype, value.lanes))
-            spilled[value] = Value(f"{name}[lane]", value.dtype)
-        first = self.repeated if self.repeated and any(s.combine for s, _ in stores) else "0"
-        with self.braces(f"for ({self.long} lane = {first}; lane < {self.lanes}; lane++)"):
-            self._prefetch([store for store, _ in stores])
-            for store, value in stores:
-                index = self.index(store.index, "lane")
-                place, value = f"{self.pointer(store.buffer)}[{index}]", spilled[value]
-                with self._only_within(index, store.within):
-                    if store.combine:
-                        value = self.combined(store.combine, Value(place, value.dtype), value)
-                    self.line(f"{place} = {value.text};")
-
-    def _only_within(self, index: str, within: Sequence[Index]) -> AbstractContextManager:
-        if not within:
-            return nullcontext()
-        start, stop = (self.index(bound, "lane") for bound in within)
-        return self.braces(f"if ({index} >= {start} && {index} < {stop})")
-
-    def _prefetch(self, stores: Sequence[Store]) -> None:
-        """The processor cannot foresee places that come from a table, so ask for them early."""
-        if self.lane_axis is None:
-            return
-        ahead = {self.lane_axis: clamp(self.lane_axis.index + _AHEAD, self.lane_axis.extent)}
-        for store in {(store.buffer, store.index.terms): store for store in stores}.values():
-            is_large = store.buffer.size * store.buffer.dtype.itemsize > _CACHE_BYTES
-            if is_large and not store.index.is_affine:
-                place = self.index(store.index.substitute(ahead), "lane")
-                address = f"(void *)(intptr_t)({self.pointer(store.buffer)} + {place})"
-                self.line(f"__builtin_prefetch({address}, 1);")
 
 
 def _is_dot(fold: Fold) -> bool:

@@ -15,7 +15,7 @@ from derivant.computations.build import (
 )
 from derivant.computations.nodes import Node
 from derivant.expressions import functions as fn
-from derivant.expressions.index import ZERO, Index, Shape, identity, ravel, unravel
+from derivant.expressions.index import ZERO, Index, Shape, identity, ravel
 
 
 def broadcast_to(node: Node, shape: Shape) -> Node:
@@ -59,11 +59,6 @@ def reshape(node: Node, shape: Shape) -> Node:
         sizes.append(math.prod(old))
         i, j = i + len(old), j + len(new)
     return gather(scatter(node, tuple(merged), tuple(sizes)), tuple(split), shape)
-
-
-def flat_index(node: Node, position: Index, shape: Shape) -> Node:
-    """result[i] = node.flat[position(i)]."""
-    return gather(node, unravel(position, node.shape), shape)
 
 
 def place(node: Node, corner: Sequence[int], shape: Shape) -> Node:

@@ -48,8 +48,7 @@ def pattern_of(parts: Terms, shape: Shape) -> Pattern:
     np.not_equal(indices[1:], indices[:-1], out=is_new[1:count])
     is_new[indptr] = True
     if not is_new.all():
-        ordinals = is_new.cumsum(dtype=dtype, out=ordinals)
-        ordinals -= 1
+        ordinals = is_new.cumsum(dtype=dtype, out=ordinals) - 1
         indptr, indices = ordinals[indptr], indices[is_new[:count]]
     slots = rows
     slots[ordered.data] = ordinals[:count]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import operator
-import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -12,7 +11,8 @@ import numpy as np
 
 from derivant.arrays import constants, indexing
 from derivant.arrays.constants import graph_dtype
-from derivant.arrays.records import Refusal, UnknownValue, Untraceable
+from derivant.arrays.known import KnownValue
+from derivant.arrays.records import Untraceable
 from derivant.arrays.regions import Region
 from derivant.arrays.storage import Layer, Storage
 from derivant.arrays.surface import ArraySurface, numpy_api
@@ -26,13 +26,8 @@ from derivant.expressions.index import Shape, identity
 
 PYTHON_DTYPES: dict[type, np.dtype] = {float: np.dtype(float), int: INDEX, bool: BOOL}
 
-_AS_A_NUMBER = (
-    "Keep it a tensor: use np.sin for math.sin and .astype for a cast, and fill arrays made by "
-    "np.zeros inside the traced function. Or pass the value through static_argnums."
-)
 
-
-class Tensor(ArraySurface):
+class Tensor(KnownValue):
     """An array whose value is a formula.
 
     `sparse` marks a matrix that leaves a compiled call as CSR, and `is_spmatrix` one whose `*` is
@@ -176,55 +171,7 @@ class Tensor(ArraySurface):
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(len(self)))
 
-    # Values, which only a static tensor has
-
-    def value(self, need: str, way_out: str = "Pass it through static_argnums.") -> np.ndarray:
-        """Its read-only value. `need` says what wants it, should it not be known while tracing."""
-        node = self.node
-        if not node.is_static:
-            raise UnknownValue(node, need, way_out)
-        array = evaluate(node).view()
-        array.flags.writeable = False
-        return array
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        if constants.is_sparse_operator(sys._getframe(1)):
-            # scipy.sparse hands `S @ t` on to t only if t looks like one opaque object.
-            return np.empty((), object)
-        array = self.value(
-            "Conversion to a NumPy array",
-            "Use the functions listed in docs/numpy.md. To index a NumPy array by a traced "
-            "value, use np.take; to fill one, make it with np.zeros inside the traced function.",
-        )
-        return np.array(array, dtype, copy=copy or None, order="C")
-
-    def __bool__(self) -> bool:
-        return bool(
-            self.value(
-                "`if` (or `while`, `and`, `or`, `not`, Python's `max` or `min`)",
-                "Use np.where(condition, a, b), np.maximum or `&`, "
-                "or pass the value through static_argnums.",
-            )
-        )
-
-    def __float__(self) -> float:
-        return float(self.value("float()", _AS_A_NUMBER))
-
-    def __int__(self) -> int:
-        return int(self.value("int()", _AS_A_NUMBER))
-
-    def __complex__(self) -> complex:
-        return complex(self.value("complex()", "Carry real and imaginary parts as two arrays."))
-
-    def __index__(self) -> int:
-        if self.shape or self.dtype.kind not in "iu":
-            raise TypeError("only integer scalar arrays can be converted to a scalar index")
-        return operator.index(
-            self.value(
-                "A size, a slice bound or a list index",
-                "Pass it through static_argnums. A window of fixed length is x[i + np.arange(n)].",
-            )
-        )
+    # Python values
 
     def __hash__(self) -> int:
         if self.shape or not (self.weak or self.node.is_static):
@@ -257,17 +204,6 @@ class Tensor(ArraySurface):
             return evaluate(self.node).tolist()
         return [row.tolist() for row in self] if self.shape else self.item()
 
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or not hasattr(np.ndarray, name):
-            raise AttributeError(f"'Tensor' object has no attribute '{name}'")
-        if not self.node.is_static:
-            raise _MissingAttribute(
-                f"The array attribute `{name}` cannot be traced.", "See docs/numpy.md."
-            )
-        array = np.asarray(self)
-        array.flags.writeable = False  # A write to it would not come back.
-        return getattr(array, name)
-
     def __reduce__(self) -> tuple:
         return Tensor, (self.node, self.sparse, self.weak)
 
@@ -292,10 +228,6 @@ class Tensor(ArraySurface):
         from derivant import display
 
         return rf"$\displaystyle {display.latex(self.node)}$"
-
-
-class _MissingAttribute(Refusal, AttributeError):
-    pass
 
 
 def _sparsity() -> Any:

@@ -10,14 +10,36 @@ from collections.abc import Sequence
 
 from derivant.computations.nodes import Node, Variable
 from derivant.optimize.schedule.buffers import lay_out
-from derivant.optimize.schedule.kernel import Place, Schedule, Target
+from derivant.optimize.schedule.kernel import Kernel, Place, Schedule, Step, Target, operations_of
+from derivant.optimize.schedule.registers import TileSum
 from derivant.optimize.schedule.sequencing import Context, lower
 
+# The workspace should stay within this many times the bytes of inputs and results.
+_HEADROOM = 3
+# Recomputing to keep it there may multiply the work by this, once it outgrows the caches.
+_MAX_EXTRA_WORK = 1.5
+_MIN_TRIMMED_BYTES = 2**23
 
-def schedule(inputs: Sequence[Variable], outputs: Sequence[Node], target: Target) -> Schedule:
-    ends = [*inputs, *outputs]
-    context = Context(target, sum(node.size * node.dtype.itemsize for node in ends))
-    arguments = [context.buffer(node.size, node.dtype) for node in ends]
+
+def _scheduled(inputs: Sequence[Variable], outputs: Sequence[Node], context: Context) -> Schedule:
+    arguments = [context.buffer(node.size, node.dtype) for node in (*inputs, *outputs)]
     places = [Place(buffer) for buffer in arguments]
     steps = lower(dict(zip(inputs, places)), list(zip(outputs, places[len(inputs) :])), context)
     return lay_out(steps, arguments, len(inputs))
+
+
+def schedule(inputs: Sequence[Variable], outputs: Sequence[Node], target: Target) -> Schedule:
+    traffic = sum(node.size * node.dtype.itemsize for node in (*inputs, *outputs))
+    plan = _scheduled(inputs, outputs, Context(target, traffic, _HEADROOM))
+    limit = max(_HEADROOM * traffic, _MIN_TRIMMED_BYTES)
+    if plan.workspace_bytes <= limit or not all(map(_is_fused, plan.steps)):
+        return plan
+    # A kernel holds what it reads and what it writes, so each gets under half of the room.
+    lean = _scheduled(inputs, outputs, Context(target, traffic, 0.45 * _HEADROOM))
+    is_cheap = operations_of(lean.steps) <= _MAX_EXTRA_WORK * operations_of(plan.steps)
+    return lean if is_cheap and lean.workspace_bytes <= limit else plan
+
+
+def _is_fused(step: Step) -> bool:
+    """Loops, library calls and tiled products store their operands whatever the room."""
+    return isinstance(step, Kernel) and not any(isinstance(x, TileSum) for x in step.nodes)

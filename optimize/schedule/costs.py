@@ -107,9 +107,9 @@ class Estimates(dict[Node, Estimate]):
         return sorted(range(node.ndim), key=lambda k: -strides[k])
 
 
-def is_too_large(node: Node, traffic_bytes: int) -> bool:
+def is_too_large(node: Node, room_bytes: float) -> bool:
     """Whether storing it would take far more memory than the program needs anyway."""
-    return node.size * node.dtype.itemsize > max(3 * traffic_bytes, _CACHED_BYTES)
+    return node.size * node.dtype.itemsize > max(room_bytes, _CACHED_BYTES)
 
 
 def storing_pays(node: Node, cost: float, evaluations: int, too_large: bool) -> bool:

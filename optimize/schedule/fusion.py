@@ -55,11 +55,12 @@ class Fusion:
     def __init__(
         self,
         target: Target,
-        traffic_bytes: int,
         allocate: Callable[[int, np.dtype], Buffer],
         given: Mapping[Node, Place],
     ) -> None:
-        self.target, self.traffic_bytes, self.allocate = target, traffic_bytes, allocate
+        self.target, self.allocate = target, allocate
+        # An intermediate larger than this is stored only if recomputing it is far worse.
+        self.room_bytes = 0.0
         self.planner, self.groups, self.places = Planner(target), Groups(), dict(given)
         self.uses: dict[Node, Uses] = defaultdict(dict)
         # The groups that need a node in memory, to look things up in it or hand it to a library.
@@ -104,7 +105,7 @@ class Fusion:
         # What one kernel reads at several offsets is a stencil, whatever its size.
         offsets = max(Counter(group for group, _ in uses).values()) if len(uses) > 2 else 1
         is_stencil = offsets > 2 and evaluations > 2.5 * node.size * len({g for g, _ in uses})
-        too_large = costs.is_too_large(node, self.traffic_bytes) and not is_stencil
+        too_large = costs.is_too_large(node, self.room_bytes) and not is_stencil
         if isinstance(node, Assembly):
             if not node.formulas:
                 return True

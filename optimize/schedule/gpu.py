@@ -142,7 +142,7 @@ class StandalonePlanner(Planner):
         self[node] = self[planned]
         return self[node]
 
-    def _by_blas(self, node: Reduction) -> None:
+    def _as_matrices(self, node: Reduction) -> None:
         return None
 
 
@@ -188,11 +188,10 @@ class GpuFusion(Fusion):
     def __init__(
         self,
         target: Target,
-        traffic_bytes: int,
         allocate: Callable[[int, np.dtype], Buffer],
         given: Mapping[Node, Place],
     ) -> None:
-        super().__init__(target, traffic_bytes, allocate, given)
+        super().__init__(target, allocate, given)
         self.planner = GpuPlanner(target)
 
     def _read(self, group: Group, read: Read) -> None:
@@ -207,7 +206,7 @@ class GpuFusion(Fusion):
             domains = [(group.domain or (), scope) for (group, _), scope in uses.items()]
             few = _busy(self.target) // MIN_SHARED_FOLD
             is_starved = any(len(s) > len(d) and math.prod(d) < few for d, s in domains)
-            if is_starved and not costs.is_too_large(node, self.traffic_bytes):
+            if is_starved and not costs.is_too_large(node, self.room_bytes):
                 return True
         return super()._is_worth_storing(node, uses)
 

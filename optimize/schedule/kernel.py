@@ -166,6 +166,13 @@ def leaves(steps: Sequence[Step]) -> Iterator[Kernel | HostCall]:
         yield from leaves(step.steps) if isinstance(step, Repeat) else [step]
 
 
+def operations_of(steps: Sequence[Step]) -> int:
+    return sum(
+        step.count * operations_of(step.steps) if isinstance(step, Repeat) else step.operations
+        for step in steps
+    )
+
+
 class Address(NamedTuple):
     """A byte offset into a block. The blocks are the inputs, outputs, constants and workspace."""
 

@@ -1,4 +1,4 @@
-"""How each node is carried out: contractions by BLAS or by accumulation, scatters by assembly."""
+"""How each node is carried out: sums by tiles, BLAS or accumulation, scatters by assembly."""
 
 import math
 
@@ -52,8 +52,8 @@ class Planner(dict[Node, Node]):
     def __missing__(self, node: Node) -> Node:
         planned, origin.line = node, node.line
         if type(node) is Reduction and not isinstance(node.source, Partials):
-            planned = self._by_blas(node) or by_strips(node, self.target)
-            planned = planned or self._by_accumulation(node) or node
+            as_product = self._as_matrices(node) or by_strips(node, self.target)
+            planned = as_product or self._by_accumulation(node) or node
         elif isinstance(node, Scatter) or (
             isinstance(node, Sum) and any(isinstance(x, Scatter) for x in node.operands)
         ):
@@ -69,7 +69,7 @@ class Planner(dict[Node, Node]):
     def collided(self, parts: Terms, size: int) -> Node:
         return collided(parts, size, self.estimates, self.target)
 
-    def _by_blas(self, node: Reduction) -> Node | None:
+    def _as_matrices(self, node: Reduction) -> Node | None:
         product = node.source
         if node.combine is not fn.add or product.function is not fn.multiply:
             return None

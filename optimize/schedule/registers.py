@@ -4,23 +4,19 @@ Unlike a BLAS call, such a kernel reads strided operands in place, runs on the t
 other kernels use, and can sit inside a compiled loop.
 """
 
-import itertools
 import math
-from typing import NamedTuple
 
 import numpy as np
 
 from derivant.computations import build, layout
-from derivant.computations.nodes import Gather, Node, Reduction
+from derivant.computations.nodes import Node, Reduction
 from derivant.expressions import functions as fn
 from derivant.expressions.formula import Formula
 from derivant.expressions.index import (
     Index,
-    IndexMap,
     Shape,
     axes_of,
     clamp,
-    compose,
     fixed,
     identity,
     ravel,
@@ -28,13 +24,12 @@ from derivant.expressions.index import (
 )
 from derivant.expressions.tables import tabulate
 from derivant.optimize.schedule.assembly import Assembly, Partials, Piece, pieces_of
+from derivant.optimize.schedule.factors import distinct_size, scaled_in_place, strides_in_memory
 from derivant.optimize.schedule.kernel import Target
+from derivant.optimize.schedule.tile_shapes import Tile, best_tile, covering
 
 # Beyond this, BLAS's blocking for every level of cache wins, unless the result itself is cached.
 _MAX_WORK = 2**31
-_MAX_ROWS = 12
-# Moving an element to another layout takes as long as this many multiply-adds.
-_COPY_COST = 128
 # The part of the vector operand that a row of tiles shares should stay in the second-level cache.
 _PANEL_BYTES = 2**19
 _MAX_SLAB_BYTES = 2**24
@@ -42,74 +37,6 @@ _MAX_ACCUMULATED_BYTES = 2**21 + 2**19
 _MIN_DEPTH, _MIN_SLABS_PER_CORE = 96, 4
 # Rows further apart than this fall into few cache sets, and defeat the prefetcher.
 _MAX_STRIDE_BYTES = 512
-
-
-class Tile(NamedTuple):
-    """`rows` values of one factor, times `width` values of the other in vector lanes."""
-
-    row_axis: int
-    rows: int
-    lane_axis: int
-    width: int
-    # The share of the processor's peak that it should reach.
-    efficiency: float
-
-
-def _count(extent: int, step: int) -> int:
-    return -(-extent // step)
-
-
-def strides_in_memory(factor: Node) -> list[int]:
-    """How far apart its elements lie in the array that it gathers from."""
-    base: Node = factor
-    point = identity(factor.shape)
-    while isinstance(base, Gather):
-        point = compose(base.index, base.shape, point)
-        base = base.source
-    steps = map(ravel(point, base.shape).stride, axes_of(factor.shape))
-    return [base.size if step is None else abs(step) for step in steps]
-
-
-def _distinct_size(factor: Node) -> int:
-    return math.prod(factor.shape[k] for k in build.varying(factor))
-
-
-def _scaled_in_place(factor: Node, point: IndexMap, domain: Shape) -> Node:
-    """The factor at those points. If it is a matrix with scaled rows, the tile scales them."""
-    read = build.gather(factor, point, domain)
-    if isinstance(read, Gather) and read.source.function is fn.multiply:
-        small, large = sorted(read.source.operands, key=_distinct_size)
-        if small.shape and _distinct_size(small) < read.source.size and is_stored(large):
-            parts = [build.gather(x, read.index, domain) for x in (small, large)]
-            return build.apply(fn.multiply, *parts)
-    return read
-
-
-def is_stored(node: Node) -> bool:
-    """Whether it is a strided view of something that will be in memory in any case."""
-    while isinstance(node, Gather) and all(entry.is_affine for entry in node.index):
-        node = node.source
-    return node.function is None and not isinstance(node, Gather)
-
-
-def _best_tile(node: Reduction, lanes: int, registers: int) -> Tile | None:
-    shape, depth, tiles = node.source.shape, node.source.size // node.size, []
-    last = max([k for k, n in enumerate(shape) if k not in node.axes and n >= lanes], default=0)
-    for a, b in itertools.permutations(node.source.operands):
-        assert isinstance(a, Gather) and isinstance(b, Gather)
-        for i, j in itertools.product(sorted(a.read - b.read), sorted(b.read - a.read)):
-            # Turning the result or the vector operand costs a pass over it.
-            reuse = math.prod(shape[k] for k in a.read - b.read)
-            turning = _COPY_COST * ((j != last) / depth + (strides_in_memory(b)[j] != 1) / reuse)
-            for vectors in range(1, min(4, shape[j] // lanes) + 1):
-                most = min(_MAX_ROWS, shape[i], (registers - vectors - 2) // vectors)
-                for rows in range((most + 1) // 2, most + 1):
-                    width, products = vectors * lanes, rows * vectors
-                    padded = _count(shape[i], rows) * rows * _count(shape[j], width) * width
-                    busy = products / max(8, products + (rows + 3 * vectors) / 4)
-                    efficiency = shape[i] * shape[j] / padded * busy / (1 + turning)
-                    tiles.append(Tile(i, rows, j, width, efficiency))
-    return max(tiles, key=lambda tile: tile.efficiency, default=None)
 
 
 def tile_start(number: Index, step: int, extent: int) -> Index:
@@ -121,7 +48,7 @@ def _packed(factor: Node, axis: int, step: int, summed: Shape) -> tuple[Node, li
     """A copy in the order that tiles read it, and which of the factor's axes lead in it."""
     kept = [k for k in sorted(build.varying(factor)) if k not in summed]
     order = kept + list(summed)
-    extents = [_count(n, step) if k == axis else n for k, n in enumerate(factor.shape)]
+    extents = [covering(n, step) if k == axis else n for k, n in enumerate(factor.shape)]
     shape = (*[extents[k] for k in order], step)
     places = dict(zip(order, identity(shape)))
     places[axis] = tile_start(places[axis], step, factor.shape[axis]) + identity(shape)[-1]
@@ -134,11 +61,9 @@ def _thin_slabs(node: Reduction, is_symmetric: bool) -> int:
     """How many slabs keep both factors in the cache, if a small result lets them be that thin."""
     if node.ndim > 2 or node.size * node.dtype.itemsize > _MAX_ACCUMULATED_BYTES:
         return 0
-    sizes = list(map(_distinct_size, node.source.operands))[is_symmetric:]
-    wanted, depth = (
-        _count(sum(sizes) * node.dtype.itemsize, _PANEL_BYTES),
-        node.source.size // node.size,
-    )
+    sizes = list(map(distinct_size, node.source.operands))[is_symmetric:]
+    wanted = covering(sum(sizes) * node.dtype.itemsize, _PANEL_BYTES)
+    depth = node.source.size // node.size
     return min(wanted, depth // _MIN_DEPTH, node.source.shape[node.axes[0]])
 
 
@@ -151,7 +76,7 @@ class Tiles(Assembly):
 
 
 class PartialTiles(Partials):
-    """Likewise."""
+    """Tiles that are added to a row for each task, likewise in a kernel to themselves."""
 
 
 class _Tiling:
@@ -166,11 +91,11 @@ class _Tiling:
         self.node, self.shape, self.cores = node, node.source.shape, cores
         self.steps = {tile.row_axis: tile.rows, tile.lane_axis: tile.width}
         self.kept = [k for k in range(node.source.ndim) if k not in node.axes]
-        self.counts = {k: _count(self.shape[k], self.steps.get(k, 1)) for k in self.kept}
+        self.counts = {k: covering(self.shape[k], self.steps.get(k, 1)) for k in self.kept}
         panel_bytes = node.source.size // node.size * tile.width * node.dtype.itemsize
         affordable = max(1, _MAX_SLAB_BYTES // (node.size * node.dtype.itemsize))
         extent = self.shape[node.axes[0]]
-        least = min(_count(panel_bytes, _PANEL_BYTES), affordable, extent)
+        least = min(covering(panel_bytes, _PANEL_BYTES), affordable, extent)
         thin = _thin_slabs(node, is_symmetric)
         self.accumulates = thin >= _MIN_SLABS_PER_CORE * cores
         least = thin if self.accumulates else least
@@ -230,7 +155,7 @@ class _Tiling:
             else:
                 places = at | {axis: self.start(at, axis) + within}
                 point = tuple(places[k] for k in range(factor.ndim))
-                read = _scaled_in_place if within is column else build.gather
+                read = scaled_in_place if within is column else build.gather
                 reads.append(read(factor, point, domain))
         return TileSum((build.apply(fn.multiply, *reads),), fn.add, tuple(range(3, len(domain))))
 
@@ -291,12 +216,12 @@ def by_registers(node: Node, target: Target, is_symmetric: bool = False) -> Node
     if type(node) is not Reduction or not target.registers:
         return None
     lanes = target.lanes * 8 // node.dtype.itemsize
-    tile = _best_tile(node, lanes, target.registers)
+    tile = best_tile(node, lanes, target.registers)
     if tile is None:
         return None
     tiling = _Tiling(node, tile, is_symmetric, target.cores)
-    batch = frozenset.intersection(*map(frozenset, map(build.varying, node.source.operands)))
-    matrices = math.prod(node.source.shape[k] for k in batch.difference(node.axes))
+    a, b = map(build.varying, node.source.operands)
+    matrices = math.prod(tiling.shape[k] for k in tiling.kept if k in a and k in b)
     if node.source.size > (1 + is_symmetric) * matrices * _MAX_WORK and not tiling.accumulates:
         return None
     order = sorted(tiling.kept, key=lambda k: (k == tile.lane_axis, tiling.shape[k] >= lanes))

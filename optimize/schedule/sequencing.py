@@ -42,6 +42,7 @@ from derivant.optimize.schedule.registers import Tiles
 
 # Inside a loop, launching tasks anew at every step must pay for more.
 _LOOP_CAUTION = 4
+_MIN_ALTERNATING = 2**11
 
 
 @dataclass
@@ -49,6 +50,8 @@ class Context:
     target: Target
     # The bytes of the inputs and results, against which intermediates are measured.
     traffic_bytes: int
+    # How many times as large one may be.
+    headroom: float
     numbers: Iterator[int] = field(default_factory=count)
 
     def buffer(self, size: int, dtype: np.dtype) -> Buffer:
@@ -110,32 +113,46 @@ def _host_call(node: Call, views: Sequence[tuple[Node, Index]], fusion: Fusion) 
 
 
 def _loop(scan: Scan, fusion: Fusion, context: Context) -> list[Step]:
-    """The carries live in their results' buffers, and a counter in memory picks the rows."""
+    """A counter in memory picks the rows.
+
+    A small carry lives in its result's buffer, to which each step copies it back. A large one
+    alternates between the halves of a buffer of its own.
+    """
     body, sources = scan.body, [fusion.place(operand) for operand in scan.operands]
     parts = [fusion.place(Part((scan,), k)) for k in range(len(body.outputs))]
-    carries, state = body.inputs[: body.carries], parts[: body.carries]
+    carries = body.inputs[: body.carries]
     counter, counted = build.placeholder((), INDEX), Place(context.buffer(1, INDEX))
-    start = [*zip(carries, state), (counter.literal(0, INDEX), counted)]
-    steps = lower(dict(zip(carries, sources)), start, context)
-    if not scan.length:
-        return steps
-    step = lookup(counted.memory, ZERO, scan.length)
-    step = fixed(scan.length - 1) - step if scan.reverse else step
+    done = lookup(counted.memory, ZERO, max(scan.length, 1))
+    halved = {x: context.buffer(2 * x.size, x.dtype) for x in carries if x.size >= _MIN_ALTERNATING}
+
+    def state(steps: Index) -> dict[Variable, Place]:
+        """Where the carries are after that many steps."""
+        return {
+            x: Place(halved[x], steps % 2 * x.size) if x in halved else part
+            for x, part in zip(carries, parts)
+        }
 
     def rows(nodes: Sequence[Node], places: Sequence[Place]) -> list[Place]:
+        step = fixed(scan.length - 1) - done if scan.reverse else done
         return [Place(memory, start + step * x.size) for x, (memory, start) in zip(nodes, places)]
 
-    fixed_from = body.carries + body.sequences
-    reads = rows(body.inputs[body.carries : fixed_from], sources[body.carries :])
-    following = [Place(context.buffer(carry.size, carry.dtype)) for carry in carries]
-    writes = following + rows(body.outputs[body.carries :], parts[body.carries :])
-    patient = context.target._replace(parallel_work=context.target.parallel_work * _LOOP_CAUTION)
-    inner = replace(context, target=patient)
-    given = dict(zip(body.inputs, state + reads + sources[fixed_from:]))
-    advance = [*zip(carries, state), ((Formula(counter) + 1).expression, counted)]
-    repeated = lower(given, list(zip(body.outputs, writes)), inner)
-    repeated += lower({**dict(zip(carries, following)), counter: counted}, advance, inner)
-    return [*steps, Repeat(scan.length, repeated)]
+    start = [*state(ZERO).items(), (counter.literal(0, INDEX), counted)]
+    steps = lower(dict(zip(carries, sources)), start, context)
+    if scan.length:
+        fixed_from = body.carries + body.sequences
+        reads = rows(body.inputs[body.carries : fixed_from], sources[body.carries :])
+        given = dict(zip(body.inputs, [*state(done).values(), *reads, *sources[fixed_from:]]))
+        after = state(done + 1)
+        small = {x: Place(context.buffer(x.size, x.dtype)) for x in carries if x not in halved}
+        writes = [*(after | small).values(), *rows(body.outputs, parts)[body.carries :]]
+        advance = [*[(x, after[x]) for x in small], ((Formula(counter) + 1).expression, counted)]
+        patient = context.target.parallel_work * _LOOP_CAUTION
+        inner = replace(context, target=context.target._replace(parallel_work=patient))
+        repeated = lower(given, list(zip(body.outputs, writes)), inner)
+        repeated += lower({**small, counter: counted}, advance, inner)
+        steps.append(Repeat(scan.length, repeated))
+    results = [(x, part) for x, part in zip(carries, parts) if x in halved]
+    return steps + lower(state(fixed(scan.length)), results, context)
 
 
 def lower(
@@ -145,7 +162,7 @@ def lower(
 ) -> list[Step]:
     """Steps that write each output to its place, from the places of the variables."""
     kind = GpuFusion if context.target.group else Fusion
-    fusion = kind(context.target, context.traffic_bytes, context.buffer, dict(given.items()))
+    fusion = kind(context.target, context.buffer, dict(given.items()))
     if not context.target.has_libraries:
         fusion.planner = StandalonePlanner(context.target)
     planner = fusion.planner
@@ -169,7 +186,7 @@ def lower(
                 fusion.places[node] = place
         order = postorder(roots, operands)
         held = [x for x in order if isinstance(x, Variable | Constant | Call | Part | Tiles)]
-        fusion.traffic_bytes = max(
+        fusion.room_bytes = context.headroom * max(
             [context.traffic_bytes, *[x.size * x.dtype.itemsize for x in held]]
         )
         for node in reversed(order):

@@ -84,6 +84,41 @@ def test_an_orderly_mesh_needs_no_private_rows(native_backend):
     assert hessian.program(x).workspace_bytes < hessian(x).data.nbytes
 
 
+@pytest.mark.parametrize("steps", [0, 1, 6, 7])
+def test_large_carries_alternate(compiled_backend, steps):
+    def step(state, push):
+        now, before = state
+        return (np.sin(now + np.roll(now, 1, 0) - before) + push, now), now[3, 5]
+
+    def run(u, pushes):
+        return dv.scan(step, (u, 2 * u), pushes)
+
+    def unrolled(u, pushes):
+        state, seen = (u, 2 * u), []
+        for push in pushes:
+            state, probe = step(state, push)
+            seen.append(probe)
+        return state, np.array(seen)
+
+    u, pushes, v = RNG.random((47, 53)), RNG.random(steps), RNG.random((47, 53))
+    for result, expected in zip(dv.jit(run)(u, pushes), unrolled(u, pushes)):
+        np.testing.assert_allclose(result, expected, atol=1e-13)
+    slope = dv.grad(lambda u: np.sum(run(u, pushes)[0][0]))(u)
+    expected = np.sum(unrolled(u + 1e-30j * v, pushes)[0][0]).imag * 1e30
+    np.testing.assert_allclose(np.sum(slope * v), expected)
+
+
+def test_a_mixture_recomputes_rather_than_outgrow_its_data(native_backend):
+    def likelihood(means, scales, X):
+        distances = np.sum(((X[:, None] - means) * scales) ** 2, axis=-1)
+        return np.sum(np.log(np.sum(np.exp(-distances), axis=1)))
+
+    arguments = RNG.random((16, 8)), RNG.random((16, 8)), RNG.random((60_000, 8))
+    both = dv.value_and_grad(likelihood, (0, 1))
+    assert both.program(*arguments).workspace_bytes <= 3 * arguments[2].nbytes
+    np.testing.assert_allclose(both(*arguments)[0], likelihood(*arguments))
+
+
 def test_a_long_filter_spreads_its_gradient(compiled_backend):
     x, taps, weights = RNG.random(5000), RNG.random(70), RNG.random(4931)
     slope = dv.grad(lambda x, taps: weights @ np.convolve(x, taps, "valid"))(x, taps)

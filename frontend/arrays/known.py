@@ -1,0 +1,89 @@
+"""Where Python or NumPy asks to see an array's value, which only a static one has while tracing."""
+
+import operator
+import sys
+from typing import Any
+
+import numpy as np
+
+from derivant.arrays import constants
+from derivant.arrays.records import Refusal, UnknownValue
+from derivant.arrays.surface import ArraySurface
+from derivant.computations.evaluate import evaluate
+from derivant.computations.nodes import Node
+
+_AS_A_NUMBER = (
+    "Keep it a tensor: use np.sin for math.sin and .astype for a cast, and fill arrays made by "
+    "np.zeros inside the traced function. Or pass the value through static_argnums."
+)
+
+
+class _MissingAttribute(Refusal, AttributeError):
+    pass
+
+
+class KnownValue(ArraySurface):
+    __slots__ = ()
+
+    @property
+    def node(self) -> Node:
+        raise NotImplementedError
+
+    def value(self, need: str, way_out: str = "Pass it through static_argnums.") -> np.ndarray:
+        """Its read-only value. `need` says what wants it, should it not be known while tracing."""
+        node = self.node
+        if not node.is_static:
+            raise UnknownValue(node, need, way_out)
+        array = evaluate(node).view()
+        array.flags.writeable = False
+        return array
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        if constants.is_sparse_operator(sys._getframe(1)):
+            # scipy.sparse hands `S @ t` on to t only if t looks like one opaque object.
+            return np.empty((), object)
+        array = self.value(
+            "Conversion to a NumPy array",
+            "Use the functions listed in docs/numpy.md. To index a NumPy array by a traced "
+            "value, use np.take; to fill one, make it with np.zeros inside the traced function.",
+        )
+        return np.array(array, dtype, copy=copy or None, order="C")
+
+    def __bool__(self) -> bool:
+        return bool(
+            self.value(
+                "`if` (or `while`, `and`, `or`, `not`, Python's `max` or `min`)",
+                "Use np.where(condition, a, b), np.maximum or `&`, "
+                "or pass the value through static_argnums.",
+            )
+        )
+
+    def __float__(self) -> float:
+        return float(self.value("float()", _AS_A_NUMBER))
+
+    def __int__(self) -> int:
+        return int(self.value("int()", _AS_A_NUMBER))
+
+    def __complex__(self) -> complex:
+        return complex(self.value("complex()", "Carry real and imaginary parts as two arrays."))
+
+    def __index__(self) -> int:
+        if self.shape or self.dtype.kind not in "iu":
+            raise TypeError("only integer scalar arrays can be converted to a scalar index")
+        return operator.index(
+            self.value(
+                "A size, a slice bound or a list index",
+                "Pass it through static_argnums. A window of fixed length is x[i + np.arange(n)].",
+            )
+        )
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(np.ndarray, name):
+            raise AttributeError(f"'{type(self).__name__}' object has no attribute '{name}'")
+        if not self.node.is_static:
+            raise _MissingAttribute(
+                f"The array attribute `{name}` cannot be traced.", "See docs/numpy.md."
+            )
+        array = np.asarray(self)
+        array.flags.writeable = False  # A write to it would not come back.
+        return getattr(array, name)
