@@ -46,13 +46,9 @@ def fingerprint(roots: Sequence[Node | Body], *context: Any) -> str:
             return f"{field.dtype.str}{field.array.shape}{field.digest.hex()}"
         if isinstance(field, Routine):
             return field.name + pickle.dumps(field.numpy).hex()
-        return (
-            field.str
-            if isinstance(field, np.dtype)
-            else field.name
-            if isinstance(field, ScalarFunction)
-            else repr(field)
-        )
+        if isinstance(field, np.dtype):
+            return field.str
+        return field.name if isinstance(field, ScalarFunction) else repr(field)
 
     digest = hashlib.sha256(repr((_product_version(), context)).encode())
     items: list[Interned] = list(roots)

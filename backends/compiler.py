@@ -74,9 +74,11 @@ def compile_graph(
     flags = [layout.stack(list(checks), 0)] if checks else []
     matrices = [y.shape if is_sparse else None for y, is_sparse in zip(outputs, sparse)]
 
+    values = values_only([*outputs, *flags])
+
     @functools.cache
     def optimized() -> list[Node]:
-        written = [*_written(outputs, sparse), *flags]
+        written = [*_written(values, sparse), *values[len(outputs) :]]
         with span("optimize"):
             return optimize(written)
 
@@ -91,8 +93,7 @@ def compile_graph(
         return generate(inputs, optimized(), runtime.dialect(), runtime.target)
 
     with span("cache"):
-        results = values_only([*outputs, *flags])
-        key = cache.fingerprint([*inputs, *results], len(inputs), list(sparse), runtime.key)
+        key = cache.fingerprint([*inputs, *values], len(inputs), list(sparse), runtime.key)
         stored = cache.read(key)
     if stored:
         module, binary = stored

@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from derivant.backends.dialects import C, Dialect, OpenCL
+from derivant.backends.c_dialect import C
+from derivant.backends.dialects import Dialect
 from derivant.backends.module import Action, HostLoop, Launch, Module, generate, unrolled
+from derivant.backends.opencl_dialect import OpenCLC
 from derivant.backends.program import Program
 from derivant.backends.values import stored_dtype
 from derivant.computations.evaluate import evaluate
@@ -224,7 +226,7 @@ def _buffer(array: _Array) -> dict[str, Any]:
 def to_opencl(program: Program, name: str) -> dict[str, bytes]:
     """The kernels, the buffers and launches that they need, and the constants buffer's bytes."""
     arrays = _arrays(program)
-    module = _module(program, arrays, OpenCL(), _ANY_GPU)
+    module = _module(program, arrays, OpenCLC(), _ANY_GPU)
     own = {"constants": module.constants.nbytes, "workspace": module.workspace_bytes}
     buffers = [*map(_buffer, arrays), *[{"name": x, "role": x, "bytes": own[x]} for x in own]]
     plan = {"buffers": buffers, "steps": [*map(_step, module.actions)]}

@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from derivant.backends.dialects import C, Dialect
+from derivant.backends.c_dialect import C
+from derivant.backends.dialects import Dialect
 from derivant.backends.printer import Body, KernelPrinter
 from derivant.computations.nodes import Node, Variable
 from derivant.expressions.errors import SourceLine

@@ -22,7 +22,7 @@ from numpy._core import _multiarray_umath as numpy_core  # type: ignore[attr-def
 
 from derivant.backends import memory, threads
 from derivant.backends.binding import binding, exported, has_direct
-from derivant.backends.dialects import C
+from derivant.backends.c_dialect import C
 from derivant.backends.module import Action, HostLoop, Launch, Module, launches, unrolled
 from derivant.backends.runtime import BYTE
 from derivant.expressions import timing

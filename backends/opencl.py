@@ -13,10 +13,11 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
-from derivant.backends import dialects, memory
+from derivant.backends import memory
 from derivant.backends.device_memory import Array, Buffer, DeviceMemory
 from derivant.backends.drivers import Device, is_forked, refuse_after_fork, undisturbed
 from derivant.backends.module import Launch, LibraryCall, Module, Window, launches, unrolled
+from derivant.backends.opencl_dialect import OpenCLC
 from derivant.backends.runtime import BYTE
 from derivant.expressions import timing
 from derivant.expressions.errors import DerivantError
@@ -246,8 +247,8 @@ class OpenCL:
         self.memory = device_memory(device, context)
         self.queue, self.context = self.memory.queue, self.memory.queue.context
 
-    def dialect(self) -> dialects.OpenCL:
-        return dialects.OpenCL()
+    def dialect(self) -> OpenCLC:
+        return OpenCLC()
 
     def _built(self, module: Module, program: cl.Program) -> OpenCLExecutable:
         options = ["-w"] + ["-cl-opt-disable"] * (module.source.count("\n") > _MAX_OPTIMISED_LINES)

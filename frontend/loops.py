@@ -51,12 +51,6 @@ def _sequence(value: Any) -> Any:
     )
 
 
-def _handle(node: Node, weak: bool) -> Tensor:
-    handle = Tensor(node)
-    handle.weak = weak
-    return handle
-
-
 def _holds(dtype: np.dtype, number: Tensor) -> bool:
     """Whether a Python number may take that dtype."""
     return number.weak and (dtype.kind == "f" or (dtype.kind in "iu" and number.dtype.kind != "f"))
@@ -66,7 +60,7 @@ def _adopted(start: Tensor, update: Tensor) -> Tensor:
     """A Python number takes the dtype that the step gives it."""
     differs = (start.dtype, start.weak) != (update.dtype, update.weak)
     if differs and _holds(update.dtype, start):
-        return _handle(build.cast(start.node, update.dtype), update.weak)
+        return Tensor(build.cast(start.node, update.dtype), weak=update.weak)
     return start
 
 
@@ -123,7 +117,7 @@ def traced_scan(
     while True:
         loop = Loop(length, reverse)
         carries = [loop.carry(start.node) for start in starts]
-        handles = [_handle(carry, start.weak) for carry, start in zip(carries, starts)]
+        handles = [Tensor(carry, weak=start.weak) for carry, start in zip(carries, starts)]
         rows = tensors(row_form, [loop.new_row(stack) for stack in stacks])
         with unchanged_around(tracing.stand_in(step)), INDICES.collecting() as indices:
             result = tracing.call(step, trees.unflatten(form, handles, tracing.stand_in), rows)
@@ -141,7 +135,7 @@ def traced_scan(
     results = loop.close(carries, [output.node for output in outputs], optimize.stabilise)
     if indices:
         INDICES.add(loop.close([], indices, optimize.stabilise))
-    finals = [_handle(node, start.weak) for node, start in zip(results, starts)]
+    finals = [Tensor(node, weak=start.weak) for node, start in zip(results, starts)]
     last = trees.unflatten(form, finals, tracing.stand_in)
     return last, tensors(output_form, results[len(finals) :])
 
@@ -171,7 +165,7 @@ def scan(
 
 def _counted(body: Function, length: int, lower: Any, init: Any) -> Any:
     def step(carry: Any, i: Tensor) -> tuple:
-        return tracing.call(body, _handle((i + lower).node, weak=True), carry), None
+        return tracing.call(body, Tensor((i + lower).node, weak=True), carry), None
 
     counts = build.coordinate(identity((length,))[0], (length,))
     return traced_scan(step, init, Tensor(counts), length, False)[0]

@@ -10,9 +10,9 @@ from typing import Any
 
 from derivant.arrays.table import IMPLEMENTATIONS
 from derivant.numpy_api import sparse
-from derivant.numpy_api.calculus import ascending_polyval
 from derivant.numpy_api.elementwise import polynomial
 from derivant.numpy_api.objects import Distribution, multivariate_normal
+from derivant.numpy_api.polynomials import ascending_polyval
 from derivant.numpy_api.registry import is_known, np, real_function, unsupported
 from derivant.tensor import Tensor, as_tensor
 

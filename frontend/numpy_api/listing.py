@@ -6,20 +6,6 @@ from typing import Any, cast
 from derivant.arrays.table import IMPLEMENTATIONS
 from derivant.numpy_api.ufuncs import METHODS, Elementwise
 
-# For the functions at NumPy's top level, by the module that implements them.
-_TOPICS = {
-    "creation": "creation",
-    "shapes": "shapes and views",
-    "joining": "joining and splitting",
-    "objects": "joining and splitting",
-    "elementwise": "elementwise",
-    "reductions": "reductions",
-    "products": "products",
-    "lookup": "indices and order",
-    "selection": "indices and order",
-    "calculus": "calculus and statistics",
-}
-
 
 def tables() -> str:
     groups: dict[str, list[str]] = defaultdict(list)
@@ -33,7 +19,7 @@ def tables() -> str:
         elif isinstance(implementation, Elementwise):
             groups["`numpy`: ufuncs"].append(function)
         else:
-            topic = _TOPICS[implementation.__module__.rpartition(".")[2]]
+            topic = implementation.__module__.rpartition(".")[2]
             groups[f"`numpy`: {topic}"].append(function)
     groups["`numpy`: ufuncs' methods"] = sorted(METHODS)
     lines = ["| where | functions |", "|---|---|"]

@@ -1,23 +1,21 @@
-"""Reductions and running totals."""
+"""Sums, products and extrema over axes."""
 
 import math
 from collections.abc import Callable
 from typing import Any
 
 from derivant.arrays.constants import graph_dtype
-from derivant.computations import build, routines
+from derivant.computations import build
 from derivant.expressions import functions as fn
 from derivant.expressions.formula import ScalarFunction
 from derivant.expressions.scalar import neutral
-from derivant.numpy_api.elementwise import floating, isclose
+from derivant.numpy_api.elementwise import isclose
 from derivant.numpy_api.elementwise import where as choose
 from derivant.numpy_api.registry import Axes, Operand, implements, np
-from derivant.numpy_api.shapes import axes_in, one_axis
+from derivant.numpy_api.shapes import axes_in
 from derivant.tensor import Tensor, fitted
 
 Combine = Callable[[Tensor, Tensor], Tensor]
-
-_ONE_BY_ONE = 8
 
 
 def with_axes(result: Tensor, a: Tensor, axis: Axes, keepdims: bool) -> Tensor:
@@ -32,13 +30,13 @@ def merged(a: Tensor, axis: Axes) -> Tensor:
     return a.reshape(math.prod(a.shape[: len(axes)]), *a.shape[len(axes) :])
 
 
-def _accumulating(a: Tensor, dtype: Any) -> Tensor:
+def accumulating(a: Tensor, dtype: Any) -> Tensor:
     """The array in the dtype that NumPy sums it in."""
     widened = {"b": np.int64, "i": np.int64, "u": np.uint64}.get(a.dtype.kind, a.dtype)
     return a.astype(graph_dtype(widened if dtype is None else dtype))
 
 
-def _only(where: Any, a: Tensor, otherwise: Any) -> Tensor:
+def only_where(where: Any, a: Tensor, otherwise: Any) -> Tensor:
     return a if where is True else choose(where, a, np.asarray(otherwise, a.dtype))
 
 
@@ -65,19 +63,6 @@ def in_pairs(combine: Combine, a: Tensor) -> Tensor:
     return result
 
 
-def running(combine: Combine, a: Tensor, axis: int, is_associative: bool = True) -> Tensor:
-    """The running combination along an axis, with work in proportion to its length."""
-    a = np.moveaxis(a, axis, 0)
-    result = a.copy()
-    if len(a) <= _ONE_BY_ONE or not is_associative:
-        for k in range(1, len(a)):
-            result[k] = combine(result[k - 1], a[k])
-    else:
-        result[1::2] = pairs = running(combine, combine(a[:-1:2], a[1::2]), 0)
-        result[2::2] = combine(pairs[: (len(a) - 1) // 2], a[2::2])
-    return np.moveaxis(result, 0, axis).copy()
-
-
 @implements("sum")
 def sum_(
     a: Tensor,
@@ -88,7 +73,7 @@ def sum_(
     initial: Operand = None,
     where: Operand = True,
 ) -> Tensor:
-    total = _reduced(fn.add, _only(where, _accumulating(a, dtype), 0), axis, keepdims)
+    total = _reduced(fn.add, only_where(where, accumulating(a, dtype), 0), axis, keepdims)
     return _starting_from(initial, np.add, total)
 
 
@@ -103,7 +88,7 @@ def prod(
     where: Operand = True,
 ) -> Tensor:
     # Multiplying in pairs needs no division, so zeros give the right derivatives of any order.
-    rows = merged(_only(where, _accumulating(a, dtype), 1), axis)
+    rows = merged(only_where(where, accumulating(a, dtype), 1), axis)
     result = in_pairs(np.multiply, rows) if len(rows) else np.ones_like(rows, shape=rows.shape[1:])
     return _starting_from(initial, np.multiply, with_axes(result, a, axis, keepdims))
 
@@ -121,7 +106,7 @@ def _extremum(combine: ScalarFunction) -> Callable[..., Tensor]:
         if initial is None and (is_empty or where is not True):
             raise ValueError("a selection that may be empty needs `initial`")
         loser = neutral(build.for_dtype(combine, a.dtype), a.dtype)
-        result = _reduced(combine, _only(where, a, loser), axis, keepdims)
+        result = _reduced(combine, only_where(where, a, loser), axis, keepdims)
         result = np.full_like(result, loser) if is_empty else result
         return _starting_from(initial, combine.numpy, result)
 
@@ -146,7 +131,7 @@ def any_(
     *,
     where: Operand = True,
 ) -> Tensor:
-    return _reduced(fn.maximum, _only(where, a != 0, False), axis, keepdims)
+    return _reduced(fn.maximum, only_where(where, a != 0, False), axis, keepdims)
 
 
 @implements("all")
@@ -158,7 +143,7 @@ def all_(
     *,
     where: Operand = True,
 ) -> Tensor:
-    return _reduced(fn.minimum, _only(where, a != 0, True), axis, keepdims)
+    return _reduced(fn.minimum, only_where(where, a != 0, True), axis, keepdims)
 
 
 @implements("count_nonzero")
@@ -176,91 +161,6 @@ def array_equal(a1: Tensor, a2: Tensor, equal_nan: bool = False) -> Any:
     return a1.shape == a2.shape and all_((a1 == a2) | (np.isnan(a1) & np.isnan(a2) & equal_nan))
 
 
-def _count(a: Tensor, axis: Axes, keepdims: bool, where: Any) -> Tensor:
-    if where is True:
-        return Tensor(build.literal(np.size(a, axis), a.dtype))
-    return sum_(Tensor(fitted(where, a.shape, a.dtype)), axis, keepdims=keepdims)
-
-
-@implements("mean")
-def mean(
-    a: Tensor,
-    axis: Axes = None,
-    dtype: Any = None,
-    out: Operand = None,
-    keepdims: bool = False,
-    *,
-    where: Operand = True,
-) -> Tensor:
-    a = floating(a) if dtype is None else a.astype(dtype)
-    total = sum_(a, axis, keepdims=keepdims, where=where)
-    return (total / _count(a, axis, keepdims, where)).astype(a.dtype)
-
-
-_mean = mean
-
-
-@implements("var")
-def var(
-    a: Tensor,
-    axis: Axes = None,
-    dtype: Any = None,
-    out: Operand = None,
-    ddof: float = 0,
-    keepdims: bool = False,
-    *,
-    where: Operand = True,
-    mean: Tensor | None = None,
-    correction: float | None = None,
-) -> Tensor:
-    a = floating(a) if dtype is None else a.astype(dtype)
-    deviation = a - (_mean(a, axis, keepdims=True, where=where) if mean is None else mean)
-    freedom = _count(a, axis, keepdims, where) - float(ddof if correction is None else correction)
-    squares = sum_(deviation * deviation, axis, keepdims=keepdims, where=where)
-    return squares / np.maximum(freedom, 0)
-
-
-@implements("std")
-def std(a: Tensor, *arguments: Operand, out: Operand = None, **options: Operand) -> Tensor:
-    return np.sqrt(var(a, *arguments, **options))
-
-
-@implements("average")
-def average(
-    a: Tensor,
-    axis: Axes = None,
-    weights: Tensor | None = None,
-    returned: bool = False,
-    *,
-    keepdims: bool = False,
-) -> Any:
-    weights = np.ones_like(a) if weights is None else weights
-    if weights.shape != a.shape:
-        axes = axes_in(axis, a.ndim)
-        if axis is None or weights.shape != tuple(a.shape[k] for k in axes):
-            raise ValueError(f"weights of shape {weights.shape} do not fit {a.shape}, axis {axis}")
-        weights = np.moveaxis(
-            weights[(..., *[None] * (a.ndim - len(axes)))], range(len(axes)), axes
-        )
-    products = floating(a * weights)
-    scale = sum_(np.broadcast_to(weights, a.shape), axis, products.dtype, keepdims=keepdims)
-    result = sum_(products, axis, keepdims=keepdims) / scale
-    return (result, scale) if returned else result
-
-
-def _skipping_nan(reduction: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    def skipping(a: Tensor, *arguments: Any, out: Operand = None, **options: Operand) -> Tensor:
-        return reduction(
-            a, *arguments, **options | {"where": (a == a) & options.get("where", True)}
-        )
-
-    return skipping
-
-
-for _name, _reduction in {"sum": sum_, "prod": prod, "mean": mean, "var": var, "std": std}.items():
-    implements(f"nan{_name}")(_skipping_nan(_reduction))
-
-
 def _extremum_of_numbers(extremum: Callable[..., Tensor], loser: float) -> Callable[..., Tensor]:
     def skipping(
         a: Tensor, axis: Axes = None, out: Operand = None, keepdims: bool = False
@@ -275,42 +175,6 @@ def _extremum_of_numbers(extremum: Callable[..., Tensor], loser: float) -> Calla
 
 implements("nanmax")(_extremum_of_numbers(max_, -np.inf))
 implements("nanmin")(_extremum_of_numbers(min_, np.inf))
-
-
-@implements("cumsum")
-def cumsum(a: Tensor, axis: int | None = None, dtype: Any = None, out: Operand = None) -> Tensor:
-    a, axis = one_axis(np.atleast_1d(_accumulating(a, dtype)), axis)
-    if a.shape[axis] <= _ONE_BY_ONE:
-        return running(np.add, a, axis)
-    columns = a.reshape(*a.shape[: axis + 1], math.prod(a.shape[axis + 1 :]))
-    return Tensor(routines.cumulative_sum(columns.node)).reshape(a.shape)
-
-
-@implements("cumprod")
-def cumprod(a: Tensor, axis: int | None = None, dtype: Any = None, out: Operand = None) -> Tensor:
-    return running(np.multiply, *one_axis(np.atleast_1d(_accumulating(a, dtype)), axis))
-
-
-def _cumulative(function: Callable[..., Tensor], start: int) -> Callable[..., Tensor]:
-    def cumulative(
-        x: Tensor, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
-    ) -> Tensor:
-        if axis is None and x.ndim > 1:
-            raise ValueError("an array of several dimensions needs an axis")
-        result, axis = one_axis(function(x, axis, dtype), axis)
-        widths = [(include_initial * (k == axis), 0) for k in range(result.ndim)]
-        return np.pad(result, widths, constant_values=start)
-
-    return cumulative
-
-
-implements("cumulative_sum")(_cumulative(cumsum, 0))
-implements("cumulative_prod")(_cumulative(cumprod, 1))
-
-
-@implements("nancumsum")
-def nancumsum(a: Tensor, axis: int | None = None, dtype: Any = None) -> Tensor:
-    return cumsum(_only(a == a, a, 0), axis, dtype)
 
 
 @implements("trace")

@@ -206,7 +206,7 @@ def sliding_window_view(x: Tensor, window_shape: Any, axis: Axes = None) -> Tens
     widths = as_shape(window_shape)
     axes = (
         range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim, allow_duplicate=True)
-    )  # type: ignore[arg-type]
+    )
     outer = list(x.shape)
     for k, width in zip(axes, widths, strict=True):
         if width > outer[k]:

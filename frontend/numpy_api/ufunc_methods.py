@@ -6,6 +6,7 @@ from derivant.numpy_api import reductions
 from derivant.numpy_api.creation import zeros
 from derivant.numpy_api.lookup import add_at, writeable
 from derivant.numpy_api.registry import is_known, np, store, unsupported
+from derivant.numpy_api.running import running
 from derivant.numpy_api.shapes import along, one_axis
 from derivant.numpy_api.ufuncs import METHODS
 from derivant.tensor import Tensor, as_tensor, fitted
@@ -57,7 +58,7 @@ def _accumulate(
     a, axis = one_axis(_as_result_of(ufunc, a, dtype), axis)
     if ufunc is np.add:
         return _finished(np.cumsum(a, axis, a.dtype), out)
-    return _finished(reductions.running(ufunc, a, axis, ufunc in _ASSOCIATIVE), out)
+    return _finished(running(ufunc, a, axis, ufunc in _ASSOCIATIVE), out)
 
 
 def _outer(ufunc: np.ufunc, a: Any, b: Any, **options: Any) -> Tensor:

@@ -37,9 +37,7 @@ def _lower_triangle(matrix: Tensor) -> Tensor:
         depth = build.coordinate(term.index[0] - term.index[1], term.domain)
         is_below = build.apply(fn.less_equal, depth.literal(0, depth.dtype), depth)
         lower.append(term._replace(mask=is_below))
-    result = Tensor(terms.assemble(lower, matrix.shape, matrix.dtype))
-    result.sparse = True
-    return result
+    return Tensor(terms.assemble(lower, matrix.shape, matrix.dtype), sparse=True)
 
 
 def _curvature(f: Function, g: Function, x: Any, weights: Any, factor: Any, *args: Any) -> tuple:

@@ -38,9 +38,8 @@ def _assembly(result: Any, outputs: list) -> _Assembly:
 
         def array(dtype: np.dtype, values: Sequence[Node], _: bool) -> Tensor:
             found = dict(zip(places, values[start : start + len(places)]))
-            tensor = Tensor(filled(dtype, found, shape, leading=True))
-            tensor.sparse = is_sparse and tensor.ndim == 2
-            return tensor
+            node = filled(dtype, found, shape, leading=True)
+            return Tensor(node, sparse=is_sparse and node.ndim == 2)
 
         return array
     if isinstance(result, Mapping | sympy.Dict):

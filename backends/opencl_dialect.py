@@ -1,0 +1,75 @@
+"""How OpenCL C spells types, vectors and built-ins."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from derivant.backends.dialects import Dialect
+
+
+class OpenCLC(Dialect):
+    memory = "__global "
+    task = "get_global_id(0)"
+    # Intel's compiler can crash when it unrolls a small nest that has guards in it.
+    outer_loop = "#pragma unroll 1"
+
+    def __init__(self) -> None:
+        self.declarations = {"#pragma OPENCL FP_CONTRACT OFF": None}
+
+    def element(self, dtype: np.dtype) -> str:
+        if dtype == np.float64:
+            self.declarations["#pragma OPENCL EXTENSION cl_khr_fp64 : enable"] = None
+        if dtype.kind == "f":
+            return {4: "float", 8: "double"}[dtype.itemsize]
+        return (
+            "u" * (dtype.kind != "i") + {1: "char", 2: "short", 4: "int", 8: "long"}[dtype.itemsize]
+        )
+
+    def vector(self, dtype: np.dtype, lanes: int) -> str:
+        return f"{self.element(dtype)}{lanes}"
+
+    def entry(self, name: str, blocks: Sequence[int]) -> list[str]:
+        parameters = ", ".join(f"__global char *b{block}" for block in blocks)
+        return [
+            # The hint spares Intel's compiler from vectorising across work-items: half its time.
+            "__attribute__((reqd_work_group_size(1, 1, 1), vec_type_hint(float4)))",
+            f"__kernel void {name}({parameters}) {{",
+        ]
+
+    def pack(self, values: Sequence[str], dtype: np.dtype) -> str:
+        return f"({self.vector(dtype, len(values))})({', '.join(values)})"
+
+    def splat(self, value: str, dtype: np.dtype, lanes: int) -> str:
+        return f"({self.vector(dtype, lanes)})({value})"
+
+    def lane(self, vector: str, lane: int) -> str:
+        return f"{vector}.s{lane:x}"
+
+    def load(self, pointer: str, dtype: np.dtype, lanes: int) -> str:
+        return f"vload{lanes}(0, {pointer})"
+
+    def store(self, pointer: str, value: str, dtype: np.dtype, lanes: int) -> str:
+        return f"vstore{lanes}({value}, 0, {pointer});"
+
+    def convert(self, vector: str, dtype: np.dtype, lanes: int) -> str:
+        return f"convert_{self.vector(dtype, lanes)}({vector})"
+
+    def select(self, mask: str, a: str, b: str, dtype: np.dtype, lanes: int) -> str:
+        return f"select({b}, {a}, {self._mask_for(mask, dtype, lanes)})"
+
+    def call(self, name: str, arguments: Sequence[str], dtype: np.dtype, lanes: int) -> str:
+        if name == "pow" and lanes > 1:
+            # PoCL's vector pow is wrong in every lane when one of them is 0.
+            base, exponent = arguments
+            vector = self.vector(dtype, lanes)
+            self.declarations[
+                f"static {vector} pow_{vector}({vector} x, {vector} y) {{\n"
+                "  if (all(isnormal(x) & isnormal(y))) return pow(x, y);\n"
+                f"  return {self.pack([f'pow(x.s{k:x}, y.s{k:x})' for k in range(lanes)], dtype)};\n}}"
+            ] = None
+            return f"pow_{vector}({base}, {exponent})"
+        if name in ("sin", "cos"):
+            # Intel's compiler crashes on the sine and cosine of a bare sine. This changes no bit.
+            one, zero = (f"({self.type(dtype, lanes)}){self.number(k, dtype)}" for k in (1, -0.0))
+            return f"fma({name}({arguments[0]}), {one}, {zero})"
+        return f"{name}({', '.join(arguments)})"
