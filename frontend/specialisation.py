@@ -16,8 +16,6 @@ from derivant.tensor import Tensor
 from derivant.tracing import effects, failures, graphs
 from derivant.tracing.guards import checker
 
-_MIN_REROLLED = 4000
-
 
 class Specialisation:
     """`pinned` are the positions of the leaves whose values, not only shapes, it is made for."""
@@ -37,7 +35,7 @@ class Specialisation:
         with span("trace"):
             outputs = self._trace(function, arrays)
         self.free = [k for k in range(len(arrays)) if k not in self.pinned]
-        nodes = optimize.reroll([output.node for output in outputs], _MIN_REROLLED)
+        nodes = optimize.reroll([output.node for output in outputs])
         inputs, sparse = [self.inputs[k] for k in self.free], [y.sparse for y in outputs]
         checked = graphs.closed_over(self._indices, inputs)
         self.program = backends.compile_graph(inputs, nodes, sparse, backend, checked)

@@ -20,9 +20,6 @@ from derivant.tensor import Tensor, as_tensor
 Function = Callable[..., Any]
 Argnums = int | Sequence[int]
 
-# Derivatives are several times longer than the function, so it is rerolled sooner than they are.
-_MIN_REROLLED = 2000
-
 
 def floating(value: Any) -> Node:
     """The node of a value, in float64 if it holds integers."""
@@ -82,7 +79,7 @@ class _Linearised:
                 "Return a number or an array.",
             )
         stable = optimize.stabilise([*map(floating, outputs)], keep=self.points)
-        self.outputs = optimize.reroll(stable, _MIN_REROLLED)
+        self.outputs = optimize.reroll(stable, self.points)
 
     @property
     def value(self) -> Any:

@@ -1,7 +1,7 @@
 """Turning what a Python loop unrolled back into operations on whole arrays."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 
 import numpy as np
 
@@ -24,6 +24,9 @@ from derivant.optimize.families import MIN_MEMBERS, Addend, Families, is_placed
 
 # An operation on arrays takes about as long to compile as this many on scalars.
 _MIN_SHRINKAGE = 12
+# Straight-line code is fastest while it is short. A derivative is longer than its function, and
+# has had its chance when that was traced.
+_MIN_NODES, _MIN_DERIVED_NODES = 4000, 24_000
 
 
 def _table(numbers: Sequence[int], lead: Shape) -> IndexMap:
@@ -136,13 +139,14 @@ class _Rerolled:
         return build.scatter(values, _table(rows, grid)[: len(lead)] + index, lead + first.shape)
 
 
-def reroll(roots: Sequence[Node], least: int) -> list[Node]:
+def reroll(roots: Sequence[Node], points: Collection[Node] = ()) -> list[Node]:
     """Equal nodes, with equal derivatives by every tag, from a far smaller graph if there is one.
 
-    A graph of fewer than `least` nodes stays: straight-line code is fastest while it is short.
+    `points` are the tags that have yet to be differentiated by.
     """
     order = walk(roots, lambda node: isinstance(node, Tag))
-    if len(order) < least:
+    is_derived = not points and any([isinstance(node, Tag) for node in order])
+    if len(order) < (_MIN_DERIVED_NODES if is_derived else _MIN_NODES):
         return list(roots)
     families = Families(order, roots)
     remaining = sum(len(x) if len(x) < MIN_MEMBERS else 1 for x in families.members)

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import derivant as dv
-from derivant import specialisation, transforms
 from derivant.optimize import rerolling
 
 
@@ -87,9 +86,8 @@ def by_complex_steps(f, x):
 
 @pytest.fixture
 def always(monkeypatch):
-    monkeypatch.setattr(transforms, "_MIN_REROLLED", 0)
-    monkeypatch.setattr(specialisation, "_MIN_REROLLED", 0)
-    monkeypatch.setattr(rerolling, "_MIN_SHRINKAGE", 0)
+    for limit in ("_MIN_NODES", "_MIN_DERIVED_NODES", "_MIN_SHRINKAGE"):
+        monkeypatch.setattr(rerolling, limit, 0)
 
 
 @pytest.mark.parametrize("model", MODELS)
@@ -112,7 +110,7 @@ def test_values_and_two_derivatives(model, always, native_backend):
 
 @pytest.mark.parametrize("model", [rosenbrock, lines, plate, kinetics])
 def test_the_kernels_do_not_grow_with_the_loop(model, native_backend):
-    short, long = (dv.jacobian(model, sparse=True).program(point(n)).source for n in (480, 960))
+    short, long = (dv.jacobian(model, sparse=True).program(point(n)).source for n in (720, 1440))
     assert len(long) < 1.5 * len(short) and long.count("\n") < 4000
 
 
