@@ -41,6 +41,7 @@ class Tensor(KnownValue):
         "_place",
         "_shape",
         "dtype",
+        "is_allocated",
         "is_spmatrix",
         "sparse",
         "weak",
@@ -49,14 +50,15 @@ class Tensor(KnownValue):
     def __init__(self, node: Node, sparse: bool = False, weak: bool = False) -> None:
         self._node, self._shape, self.dtype = node, node.shape, node.dtype
         self._place: Place | None = None
-        self.sparse, self.weak, self.is_spmatrix = sparse, weak, False
+        self.sparse, self.weak = sparse, weak
+        self.is_spmatrix = self.is_allocated = False
 
     @staticmethod
     def over(place: Place, dtype: np.dtype) -> Tensor:
         """A tensor whose reads and writes go to `place`."""
         tensor = Tensor.__new__(Tensor)
         tensor._place, tensor._shape, tensor.dtype = place, place.shape, dtype
-        tensor.sparse = tensor.weak = tensor.is_spmatrix = False
+        tensor.sparse = tensor.weak = tensor.is_spmatrix = tensor.is_allocated = False
         return tensor
 
     @property

@@ -31,7 +31,8 @@ def _binary(ufunc: np.ufunc) -> tuple[Method, Method, Method]:
 
     def in_place(self: ArraySurface, other: Any) -> Any:
         # An element is a number, which `+=` replaces, not an array that it changes.
-        return ufunc(self, other, out=self) if self.shape else self._operate(ufunc, self, other)
+        is_array = self.shape or self.is_allocated
+        return ufunc(self, other, out=self) if is_array else self._operate(ufunc, self, other)
 
     return forward, reflected, in_place
 
@@ -58,6 +59,8 @@ class ArraySurface:
 
     shape: Shape
     dtype: np.dtype
+    # Whether it was made as an array, although it may have no axes.
+    is_allocated: bool
 
     @staticmethod
     def _operate(ufunc: np.ufunc, *operands: Any) -> Any:

@@ -17,6 +17,12 @@ def laid_out(tensor: Tensor, order: str | None) -> Tensor:
     return Tensor(tensor.T.node).T if order == "F" and tensor.ndim > 1 else tensor
 
 
+def _allocated(tensor: Tensor, order: str | None) -> Tensor:
+    tensor = laid_out(tensor, order)
+    tensor.is_allocated = True
+    return tensor
+
+
 @implements("astype")
 def astype(x: Tensor, dtype: Any, *, copy: bool = True) -> Tensor:
     if not copy and x.dtype == dtype and not x.weak:
@@ -44,7 +50,7 @@ def array(
     tensor = as_tensor(object)
     must_copy = bool(copy) and tensor is object
     tensor = astype(tensor, tensor.dtype if dtype is None else dtype, copy=must_copy)
-    tensor = laid_out(tensor, order) if tensor is not object else tensor
+    tensor = _allocated(tensor, order) if tensor is not object else tensor
     return tensor[(None,) * (ndmin - tensor.ndim)] if ndmin > tensor.ndim else tensor
 
 
@@ -73,12 +79,12 @@ def fromiter(iter: Operand, dtype: Any, count: int = -1) -> Tensor:
 @implements("full")
 def full(shape: Any, fill_value: Tensor, dtype: Any = None, order: str = "C") -> Tensor:
     dtype = fill_value.dtype if dtype is None else graph_dtype(dtype)
-    return laid_out(Tensor(fitted(fill_value, as_shape(shape), dtype)), order)
+    return _allocated(Tensor(fitted(fill_value, as_shape(shape), dtype)), order)
 
 
 @implements("zeros", "empty")
 def zeros(shape: Any, dtype: Any = None, order: str = "C") -> Tensor:
-    return laid_out(Tensor(build.zeros(as_shape(shape), graph_dtype(dtype))), order)
+    return _allocated(Tensor(build.zeros(as_shape(shape), graph_dtype(dtype))), order)
 
 
 @implements("ones")

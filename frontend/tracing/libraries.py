@@ -26,7 +26,7 @@ from derivant.tracing.ownership import is_users, package_of
 if TYPE_CHECKING:
     from derivant.tracing.trace import Trace
 
-_PROXIED = {"numpy", "scipy", "math", "random", "time"}
+_PROXIED = {"numpy", "scipy", "math", "random", "time", "datetime", "os", "secrets", "uuid"}
 _TYPE_TESTS = {"isscalar", "issparse", "isspmatrix"}
 # What these return is there to be assigned to.
 _ALLOCATORS = {
@@ -145,7 +145,7 @@ def proxy(trace: Trace, value: Any) -> Any:
         return randomness.refuse_draw
     if package_of(home) in ("numpy", "random") and name in ("default_rng", "RandomState", "Random"):
         return randomness.seeded_only(value)
-    if home == "time":
+    if home in ("time", "datetime", "secrets", "uuid") or name == "urandom":
         trace.reads_the_world = True
     if isinstance(value, type):
         return numpy_api.extended_class(value) if trace.lifts_arrays else None

@@ -183,3 +183,15 @@ def test_a_grid_inside_a_vector_needs_no_tables():
     du[0], du[:, 0], du[:, -1], du[50, 50] = u[0], du[:, 1], 1, 0
     nodes = walk([dv.simplify(out.delta(y)).node])
     assert all(i.is_affine for node in nodes for i in getattr(node, "index", ()))
+
+
+@pytest.mark.parametrize("start", [np.zeros_like, np.array, np.sum, lambda x: np.full((), x)])
+def test_adding_in_place_changes_an_array_without_axes_but_not_a_number(start):
+    def f(x):
+        total = start(x[0])
+        alias = total
+        total += x[1]
+        return alias, total
+
+    x = np.array([2.0, 3.0])
+    assert dv.jit(f, backend="numpy")(x) == f(x)

@@ -1,7 +1,9 @@
 """Code that NumPy's protocols alone would miss, and code that must be refused."""
 
+import datetime
 import itertools
 import math
+import os
 import random
 import threading
 import time
@@ -178,6 +180,14 @@ def draws_in_scipy(x):
     return x * scipy.stats.norm.rvs()  # here
 
 
+def reads_the_date(x):
+    return x * datetime.datetime.now().timestamp()  # here
+
+
+def reads_entropy(x):
+    return x * int.from_bytes(os.urandom(6))  # here
+
+
 def reads_the_clock(x):
     return x * time.time_ns()  # here
 
@@ -226,6 +236,8 @@ def is_unsupported(x):
         (draws_in_python, "Draw outside"),
         (draws_in_scipy, "as an argument"),
         (reads_the_clock, "as an argument"),
+        (reads_the_date, "as an argument"),
+        (reads_entropy, "as an argument"),
         (takes_the_next, "as an argument"),
         (keeps_state, "as an argument"),
         (keeps_traced_state, "as an argument"),
