@@ -68,7 +68,7 @@ class Row:
 
     def workspace(self, backend: str) -> float | None:
         ours = self.ours[backend]
-        return None if "error" in ours else ours["workspace"] / ours["bytes"]
+        return None if "error" in ours else round(ours["workspace"] / ours["bytes"], 2)
 
 
 def timed(records: dict) -> dict:
@@ -99,24 +99,28 @@ def table(header: list[str], lines: list[list[str]]) -> str:
 
 
 def figures_table(rows: list[Row], backends: list[str], machine: dict) -> str:
-    header = ["family", "workload", "floor", "fastest peer", "its time", "its set-up"]
-    for backend in backends:
-        header += [backend, "ratio", "over floor", "set-up", "set-up ratio", "workspace"]
+    """In full for the first back end; for each other, its ratio and its set-up."""
+    header = ["family", "workload", "fastest peer", "its time", "its set-up", "floor"]
+    for backend in backends[:1]:
+        header += [backend, "ratio", "over floor", "set-up", "workspace"]
+    for backend in backends[1:]:
+        header += [f"{backend} ratio", f"{backend} set-up"]
     lines = []
     for row in rows:
         floor, who = row.floor(machine), row.fastest()
         peer = [seconds(row.peers.get(who, {}).get(field)) for field in ("time", "setup")]
-        line = [row.family, row.name, seconds(floor), who or "none: unchecked", *peer]
-        for backend in backends:
+        line = [row.family, row.name, who or "none: unchecked", *peer, seconds(floor)]
+        for backend in backends[:1]:
             ours = row.ours[backend]
             line += [
                 ours.get("error") or seconds(ours["time"]),
                 times(row.ratio(backend)),
                 times(ours["time"] / floor if floor and "time" in ours else None),
                 seconds(ours.get("setup")),
-                times(row.ratio(backend, "setup")),
                 times(row.workspace(backend)),
             ]
+        for backend in backends[1:]:
+            line += [times(row.ratio(backend)), seconds(row.ours[backend].get("setup"))]
         lines.append(line)
     return table(header, lines)
 
@@ -213,6 +217,7 @@ def markdown(results: dict, rows: list[Row]) -> str:
 
 def chart(rows: list[Row], backends: list[str], path) -> None:
     """Bars of each ratio on a log axis, which start at 1 so that a loss points left."""
+    from matplotlib import rc_context
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(8, 1.2 + 0.4 * len(rows)), layout="constrained")
@@ -231,4 +236,6 @@ def chart(rows: list[Row], backends: list[str], path) -> None:
     axes.margins(x=0.12, y=0.02)
     if backends:
         axes.legend()
-    figure.savefig(path)
+    # Text stays text, which keeps the file small.
+    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "ratios"}):
+        figure.savefig(path, metadata={"Date": None})

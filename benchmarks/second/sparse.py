@@ -45,7 +45,7 @@ def burgers(scale):
         left, right = xp.roll(u, 1), xp.roll(u, -1)
         return 0.1 * (left - 2 * u + right) - u * xp.where(u > 0, u - left, right - u)
 
-    u = normal(round(1_000_003 * scale), dtype=np.float32)
+    u = normal(round(100_003 * scale), dtype=np.float32)
     return sparse_workload(lambda xp, u: rk4(partial(rate, xp), u, 0.05), tuple(u))
 
 
