@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections import Counter
 from collections.abc import Callable
 
 import numpy as np
@@ -88,7 +89,9 @@ def _without_collisions(parts: Terms, size: int) -> tuple[Terms, Terms, np.ndarr
     """Terms that can be stored as they are, the rest, and the positions that the former cover."""
     covered, stamps = np.zeros(size, bool), np.empty(size, np.int32 if size < 2**31 else np.int64)
     direct, rest = [], []
-    for term in sorted(parts, key=lambda term: -term.value.size):
+    # Terms of one domain tend to share their work, so the largest such group stays together.
+    siblings = Counter(term.domain for term in parts)
+    for term in sorted(parts, key=lambda term: -term.value.size * siblings[term.domain]):
         if term.is_static and term.value.size <= size:
             places = positions(term, (size,))
             ordinals = np.arange(len(places), dtype=stamps.dtype)
