@@ -14,7 +14,6 @@ import numpy as np
 from derivant.backends.dialects import Dialect
 from derivant.backends.printer import KernelPrinter
 from derivant.backends.values import Value, stored_dtype
-from derivant.expressions import functions as fn
 from derivant.expressions.formula import INDEX, ScalarFunction
 from derivant.expressions.index import Axis, Index, unravel
 from derivant.expressions.interning import postorder
@@ -208,8 +207,7 @@ class GroupPrinter(KernelPrinter):
             yield k
 
     def _accumulate(self, fold: Fold, run: Value, fuses: bool) -> None:
-        is_dot = fold.combine is fn.add and fold.body.function is fn.multiply
-        if fuses and is_dot and fold.dtype.kind == "f":
+        if fuses and fold.is_dot:
             a, b = [self.value(operand).text for operand in fold.body.operands]
             self.line(f"{run.text} = fma({a}, {b}, {run.text});")
         else:

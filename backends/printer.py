@@ -186,7 +186,7 @@ class KernelPrinter(StorePrinter):
 
     def _fold(self, loop: Loop) -> None:
         totals, runs = [], []
-        is_tile = self.fuses and loop.lanes == 1 < self.lanes and all(map(_is_dot, loop.folds))
+        is_tile = self.fuses and loop.lanes == 1 < self.lanes and all(x.is_dot for x in loop.folds)
         is_long = loop.axis.extent > 4 * _RUN * loop.lanes and not (is_tile and loop.folds[4:])
         for fold in loop.folds:
             lanes = self.lanes if self.lane_axis in fold.axes else loop.lanes
@@ -227,10 +227,6 @@ class KernelPrinter(StorePrinter):
             if run is not total:
                 self._update(total, fn.add, run)
                 self.line(f"{run.text} = {self.widened(self.literal(0, run.dtype), run.lanes)};")
-
-
-def _is_dot(fold: Fold) -> bool:
-    return fold.combine is fn.add and fold.body.function is fn.multiply and fold.dtype.kind == "f"
 
 
 def _stretches(loop: Loop, is_flat: bool) -> list[tuple[str, str] | None]:

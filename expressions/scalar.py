@@ -111,6 +111,12 @@ class Fold(Scalar):
         self.operands, self.dtype, self.axes = (body,), body.dtype, body.axes - {axis}
         self.weight = hash((combine.weight, axis.extent, body.weight[0])), body.weight[1]
 
+    @property
+    def is_dot(self) -> bool:
+        """Whether each step can be one fused multiply-add."""
+        is_sum = self.combine is fn.add and self.dtype.kind == "f"
+        return is_sum and self.body.function is fn.multiply
+
 
 def _in_order(x: Scalar) -> Scalar:
     """b - a for a - b, where that is canonical: their squares are then one expression."""
