@@ -72,10 +72,10 @@ class OpenCLExecutable:
     def __init__(self, runtime: OpenCL, module: Module, program: cl.Program) -> None:
         self.runtime, self.module = runtime, module
         self.source, self.workspace_bytes = module.source, module.workspace_bytes
-        actions = list(unrolled(module.actions, once=True))
-        self._kernels = {x.name: cl.Kernel(program, x.name) for x in launches(module)}
+        actions, entries = unrolled(module.actions, once=True), launches(module)
+        self._kernels = {x.name: cl.Kernel(program, x.name) for x in entries}
         self._detached = {id(x): _detached(x) for x in actions if isinstance(x, LibraryCall)}
-        self._used = {block for launch in launches(module) for block in launch.blocks}
+        self._used = {block for launch in entries for block in launch.blocks}
         arguments = [*module.inputs, *module.outputs]
         self._sizes = [math.prod(shape) * dtype.itemsize for shape, dtype in arguments]
         self._sizes += [module.constants.nbytes, module.workspace_bytes]

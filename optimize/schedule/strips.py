@@ -12,6 +12,7 @@ from derivant.optimize.schedule.assembly import Piece
 from derivant.optimize.schedule.factors import is_stored, strides_in_memory
 from derivant.optimize.schedule.kernel import Target
 from derivant.optimize.schedule.registers import Tiles, TileSum, tile_start
+from derivant.optimize.schedule.tile_shapes import covering
 
 _MIN_MATRIX_SIZE = 2**9
 _MAX_MATRIX_BYTES = 2**21
@@ -35,10 +36,10 @@ def by_strips(node: Reduction, target: Target) -> Node | None:
     if strides_in_memory(matrix)[summed] == 1:
         width, sums = 1, _ROWS
     else:
-        needed = -(-length // lanes)
-        strips = -(-needed // min(_MAX_SUMS, length // lanes))
-        width, sums = lanes, -(-needed // strips)
-    count = -(-length // (width * sums))
+        needed = covering(length, lanes)
+        strips = covering(needed, min(_MAX_SUMS, length // lanes))
+        width, sums = lanes, covering(needed, strips)
+    count = covering(length, width * sums)
     domain = tuple(extent for extent in (count, width) if extent > 1)
     strip, lane = (identity(domain)[k] if n > 1 else fixed(0) for k, n in ((0, count), (-1, width)))
     start = tile_start(strip, width * sums, length) + lane

@@ -33,10 +33,10 @@ def best_tile(node: Reduction, lanes: int, registers: int) -> Tile | None:
     last = max([k for k, n in enumerate(shape) if k not in node.axes and n >= lanes], default=0)
     for a, b in itertools.permutations(node.source.operands):
         assert isinstance(a, Gather) and isinstance(b, Gather)
+        reuse, strides = math.prod(shape[k] for k in a.read - b.read), strides_in_memory(b)
         for i, j in itertools.product(sorted(a.read - b.read), sorted(b.read - a.read)):
             # Turning the result or the vector operand costs a pass over it.
-            reuse = math.prod(shape[k] for k in a.read - b.read)
-            turning = _COPY_COST * ((j != last) / depth + (strides_in_memory(b)[j] != 1) / reuse)
+            turning = _COPY_COST * ((j != last) / depth + (strides[j] != 1) / reuse)
             for vectors in range(1, min(4, shape[j] // lanes) + 1):
                 most = min(_MAX_ROWS, shape[i], (registers - vectors - 2) // vectors)
                 for rows in range((most + 1) // 2, most + 1):
