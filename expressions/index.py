@@ -284,6 +284,11 @@ def lookup(source: Any, index: Index, extent: int) -> Index:
     return _atom(atom) if isinstance(source, Data) else Index(0, ((atom, 1),))
 
 
+def covering(extent: int, step: int) -> int:
+    """How many steps cover the extent."""
+    return -(-extent // step)
+
+
 @lru_cache(maxsize=4096)
 def axes_of(shape: Shape, first: int = 0) -> tuple[Axis, ...]:
     return tuple(Axis(first + position, extent) for position, extent in enumerate(shape))

@@ -10,7 +10,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from derivant.arrays.records import Untraceable
 from derivant.arrays.regions import Region
 from derivant.arrays.views import Reshaped, reshapes_in_place
-from derivant.expressions.index import ZERO, Shape, identity
+from derivant.expressions.index import ZERO, Shape, covering, identity
 from derivant.numpy_api.creation import diagonal_region
 from derivant.numpy_api.registry import Axes, Operand, implements, np
 from derivant.numpy_api.ufuncs import common_shape
@@ -256,4 +256,4 @@ def resize(a: Tensor, new_shape: Any) -> Tensor:
     shape = as_shape(new_shape)
     if not a.size:
         return np.zeros_like(a, shape=shape)
-    return tile(a.ravel(), -(-math.prod(shape) // a.size))[: math.prod(shape)].reshape(shape)
+    return tile(a.ravel(), covering(math.prod(shape), a.size))[: math.prod(shape)].reshape(shape)

@@ -10,7 +10,7 @@ import numpy as np
 from derivant.computations.nodes import Gather, Map, Node, Reduction, Scatter, Sum, Tag, walk
 from derivant.expressions import scalar
 from derivant.expressions.formula import ScalarFunction
-from derivant.expressions.index import Axis, Shape, axes_of, fixed, strides_of
+from derivant.expressions.index import Axis, Shape, axes_of, covering, fixed, strides_of
 from derivant.expressions.scalar import Apply, Fold, Load, Scalar
 from derivant.optimize.schedule.kernel import Buffer, Store, Target
 
@@ -148,7 +148,7 @@ def task_count(domain: Shape, work: float, target: Target) -> int:
         return 1
     points = math.prod(domain)
     if target.group and work >= target.parallel_work:
-        return min(-(-points // 8), max(16 * target.cores, points // (16 * target.group)))
+        return min(covering(points, 8), max(16 * target.cores, points // (16 * target.group)))
     wanted = 4 * target.cores if work >= target.parallel_work else 1
     wanted = max(wanted, min(points // _MAX_POINTS_PER_TASK, _MAX_TASKS))
     # A task keeps enough of the first axis to fill vectors along it, if that axis is long.

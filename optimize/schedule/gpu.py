@@ -18,6 +18,7 @@ from derivant.expressions.index import (
     axes_of,
     axes_read,
     clamp,
+    covering,
     identity,
     ravel,
 )
@@ -80,7 +81,7 @@ def _running_sum(x: Node, axis: int, is_exclusive: bool = False) -> Node:
     """Each block's own running sum, staged in local memory, plus the total of those before it."""
     length = x.shape[axis]
     block = min(length, _SCAN_BLOCK)
-    count = -(-length // block)
+    count = covering(length, block)
     blocks = _along(x, axis, (count, block), lambda b, k: clamp(b * block + k, length))
     pairs = _along(blocks, axis + 1, (block, block), lambda _, k: k)
     i, k = identity(pairs.shape)[axis + 1 : axis + 3]
@@ -101,7 +102,7 @@ def _segment_sums(values: Node, places: np.ndarray, keys: np.ndarray, size: int)
     the values of another level.
     """
     counts = np.bincount(keys, minlength=size)
-    width = int(min(counts.max(), 2 * -(-len(keys) // size), _MAX_SEGMENT))
+    width = int(min(counts.max(), 2 * covering(len(keys), size), _MAX_SEGMENT))
     further = np.maximum(-(-counts // width) - 1, 0)
     number, row = np.divmod(np.arange(len(keys)) - (np.cumsum(counts) - counts)[keys], width)
     chunk = np.where(number, size + (np.cumsum(further) - further)[keys] + number - 1, keys)

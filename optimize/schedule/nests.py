@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from derivant.expressions import functions as fn
-from derivant.expressions.index import Axis, Index, Shape, axes_of
+from derivant.expressions.index import Axis, Index, Shape, axes_of, covering
 from derivant.expressions.interning import postorder
 from derivant.expressions.scalar import Apply, Fold, Indexed, IsZero, Load, Scalar, walk
 from derivant.optimize.schedule.costs import operation_cost
@@ -154,7 +154,7 @@ def vectorise(kernel: Kernel, block: Block, most: int, share: int = 1) -> float:
         inner = [item for item in loop.body if isinstance(item, Loop)]
         scalar = max(length, 1) * (vectorise(kernel, loop.body, most) + 1 + 2 * len(loop.folds))
         each = _cost(kernel, loop.body, loop.axis, lanes) + 2 + len(loop.folds)
-        vector = -(-length // lanes) * each
+        vector = covering(length, lanes) * each
         vector = vector * (_OUTER_PENALTY if inner else 1) + lanes * len(loop.folds)
         # A register tile is made for lanes along its last axis.
         is_tile = length == most and any(len(x.folds) >= _MIN_TILE_SUMS for x in inner)

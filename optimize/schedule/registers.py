@@ -17,6 +17,7 @@ from derivant.expressions.index import (
     Shape,
     axes_of,
     clamp,
+    covering,
     fixed,
     identity,
     ravel,
@@ -26,7 +27,7 @@ from derivant.expressions.tables import tabulate
 from derivant.optimize.schedule.assembly import Assembly, Partials, Piece, pieces_of
 from derivant.optimize.schedule.factors import distinct_size, scaled_in_place, strides_in_memory
 from derivant.optimize.schedule.kernel import Target
-from derivant.optimize.schedule.tile_shapes import Tile, best_tile, covering
+from derivant.optimize.schedule.tile_shapes import Tile, best_tile
 
 # Beyond this, BLAS's blocking for every level of cache wins, unless the result itself is cached.
 _MAX_WORK = 2**31

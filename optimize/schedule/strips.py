@@ -7,12 +7,11 @@ better left inside the kernel that reads its rows anyway.
 from derivant.computations import build
 from derivant.computations.nodes import Gather, Node, Reduction
 from derivant.expressions import functions as fn
-from derivant.expressions.index import fixed, identity
+from derivant.expressions.index import covering, fixed, identity
 from derivant.optimize.schedule.assembly import Piece
 from derivant.optimize.schedule.factors import is_stored, strides_in_memory
 from derivant.optimize.schedule.kernel import Target
 from derivant.optimize.schedule.registers import Tiles, TileSum, tile_start
-from derivant.optimize.schedule.tile_shapes import covering
 
 _MIN_MATRIX_SIZE = 2**9
 _MAX_MATRIX_BYTES = 2**21

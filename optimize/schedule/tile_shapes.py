@@ -5,6 +5,7 @@ import math
 from typing import NamedTuple
 
 from derivant.computations.nodes import Gather, Reduction
+from derivant.expressions.index import covering
 from derivant.optimize.schedule.factors import strides_in_memory
 
 _MAX_ROWS = 12
@@ -21,11 +22,6 @@ class Tile(NamedTuple):
     width: int
     # The share of the processor's peak that it should reach.
     efficiency: float
-
-
-def covering(extent: int, step: int) -> int:
-    """How many steps cover the extent."""
-    return -(-extent // step)
 
 
 def best_tile(node: Reduction, lanes: int, registers: int) -> Tile | None:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from derivant.expressions.index import Axis, Index, axes_of, fixed
+from derivant.expressions.index import Axis, Index, axes_of, covering, fixed
 from derivant.expressions.interning import postorder
 from derivant.expressions.scalar import Fold, Load, Scalar, walk
 from derivant.optimize.schedule.kernel import Kernel, Store, Target, task_axis
@@ -35,7 +35,7 @@ class Side(NamedTuple):
 
     @property
     def tiles(self) -> int:
-        return -(-self.extent // self.span)
+        return covering(self.extent, self.span)
 
 
 class Tiling(NamedTuple):
@@ -154,7 +154,7 @@ def _staging(kernel: Kernel, loop: Loop, target: Target) -> Tiling | None:
     batch = Side(tuple(axis for axis in others if axis not in axes))
     while True:
         sides = [
-            Side((axis,), n, min(most, _power_above(-(-axis.extent // n))) if reuse else 1)
+            Side((axis,), n, min(most, _power_above(covering(axis.extent, n))) if reuse else 1)
             for axis, n, reuse in zip(axes, items, alike)
         ]
         tiling = Tiling((*sides, batch), stages=True)
