@@ -106,9 +106,15 @@ def _without_collisions(parts: Terms, size: int) -> tuple[Terms, Terms, np.ndarr
 
 def _by_listing(parts: Terms, shape: Shape, summed: Summer, owners: int) -> Node:
     size, dtype = math.prod(shape), parts[0].value.dtype
-    parts = merging.merge([p for t in parts for p in terms.unrolled(t, short_axes(t.domain))])
+    apart = [p for t in parts for p in terms.unrolled(t, short_axes(t.domain))]
+    parts = merging.merge(apart)
     if not parts:
         return build.zeros(shape, dtype)
+    if len(parts) == 1 and parts[0].value.size >= size > min(t.value.size for t in apart):
+        # Padded to one box, the terms are the very sum being planned, which must not read itself.
+        middle = len(apart) // 2
+        halves = [terms.assemble(x, shape, dtype) for x in (apart[:middle], apart[middle:])]
+        return build.add_all([plan_scatters(half, summed, owners) for half in halves])
     flat = [Term(t.masked_value, (ravel(t.index, shape),)) for t in parts]
     direct, rest, covered = _without_collisions(flat, size)
     stored = flat_pieces(direct, (size,))

@@ -134,3 +134,17 @@ def test_a_flat_term_merges_with_those_of_a_grid(native_backend):
     program = dv.hessian(energy, sparse=True).program(x)
     assert program.workspace_bytes <= 3 * x.nbytes
     dv.check_derivatives(energy, x)
+
+
+@pytest.mark.parametrize(("taps", "stride"), [(33, 1), (39, 1), (35, 2)])
+def test_a_sum_of_many_overlapping_slices_does_not_read_itself(backend, taps, stride):
+    size = (taps - 1) * stride + 28
+    starts = range(0, taps * stride, stride)
+    window = sum(np.eye(size)[k : k + 28] for k in starts)
+    x = np.linspace(0.1, 1, size)
+
+    def energy(x):
+        return np.sum(sum(x[k : k + 28] for k in starts) ** 2)
+
+    np.testing.assert_allclose(dv.grad(energy)(x), 2 * window.T @ window @ x)
+    np.testing.assert_allclose(dv.hessian(energy)(x), 2 * window.T @ window)
