@@ -289,7 +289,7 @@ def generate(
     with span("schedule"):
         plan, packed = pack(schedule(inputs, outputs, target), target.max_blocks)
     with span("print"):
-        from derivant.backends.groups import GroupModulePrinter
+        from derivant.backends.group_module import GroupModulePrinter
 
         printer = (GroupModulePrinter if target.group else ModulePrinter)(plan, dialect, target)
         actions = printer.actions(plan.steps)

@@ -9,18 +9,18 @@ from collections.abc import Collection, Mapping, Sequence
 
 from derivant.computations import build, layout, terms
 from derivant.computations.batching import batch
-from derivant.computations.delta import active_nodes, backward, forward, tangents
-from derivant.computations.loop_columns import Columns
-from derivant.computations.loops import Loop, parts, scan
-from derivant.computations.merging import presence
-from derivant.computations.nodes import Body, Gather, Map, Node, Scan, Tag, Variable, walk
-from derivant.computations.storage import (
+from derivant.computations.checkpoints import (
     BUDGET_BYTES,
     dependents,
     is_costly,
     total_bytes,
     unstored,
 )
+from derivant.computations.delta import active_nodes, backward, forward, tangents
+from derivant.computations.loop_columns import Columns
+from derivant.computations.loops import Loop, parts, scan
+from derivant.computations.merging import presence
+from derivant.computations.nodes import Body, Gather, Map, Node, Scan, Tag, Variable, walk
 from derivant.computations.terms import Term, Terms
 from derivant.expressions import functions as fn
 from derivant.expressions.formula import BOOL

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from derivant.computations import build, layout
 from derivant.computations.batching import batch
+from derivant.computations.checkpoints import captured, dependents
 from derivant.computations.nodes import Body, Node, Part, Scan, Variable, origin, transforming, walk
-from derivant.computations.storage import captured, dependents
 from derivant.expressions import functions as fn
 
 # (carries, a row of each sequence) -> (the next carries, a row of each stacked result)

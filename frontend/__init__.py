@@ -16,45 +16,55 @@ from derivant.backends.named_memory import (
     shared_name,
     shared_results,
 )
-from derivant.checking import check_derivatives
-from derivant.custom import custom_derivative, stop_gradient
-from derivant.distributed import map_blocks, sum_blocks, sum_derivatives
+from derivant.calling.distributed import map_blocks, sum_blocks, sum_derivatives
+from derivant.calling.from_variables import compile, simplify
+from derivant.calling.nans import debug_nans
+from derivant.calling.state import Stateful
 from derivant.expressions.errors import DerivantError
-from derivant.graphs import compile, simplify
-from derivant.loops import fori_loop, scan
-from derivant.nans import debug_nans
-from derivant.numpy_api.special import sigmoid_cross_entropy
-from derivant.solvers.equations import fixed_point, implicit, root
+from derivant.numpy_api.scipy_special import sigmoid_cross_entropy
 from derivant.solvers.nonlinear import NonlinearProblem
+from derivant.solvers.roots import fixed_point, implicit, root
 from derivant.solvers.scipy_forms import (
     constraint,
     curve_jacobian,
     hessian_operator,
     jacobian_operator,
 )
-from derivant.state import Stateful
 from derivant.tensor import Tensor, variable
-from derivant.transforms import grad, hessian, hvp, jacobian, jit, jvp, value_and_grad, vjp, vmap
+from derivant.transforms.checking import check_derivatives
+from derivant.transforms.control_flow import fori_loop, scan
+from derivant.transforms.custom import custom_derivative, stop_gradient
+from derivant.transforms.derivatives import (
+    grad,
+    hessian,
+    hvp,
+    jacobian,
+    jit,
+    jvp,
+    value_and_grad,
+    vjp,
+    vmap,
+)
 
 if TYPE_CHECKING:
-    from derivant.display.graphs import graph
+    from derivant.calling.exporting import export
+    from derivant.calling.submission import to_device
+    from derivant.display.diagrams import graph
     from derivant.display.profiling import profile
     from derivant.display.rewriting import rewrites
-    from derivant.display.sparsity import spy
-    from derivant.exporting import export
-    from derivant.submission import to_device
+    from derivant.display.spy_plot import spy
     from derivant.symbolic import from_sympy, lambdify, to_sympy
 
 # Names whose modules are slow to import, and so are loaded on first use.
 _LAZY = {
-    "export": "exporting",
+    "export": "calling.exporting",
     "from_sympy": "symbolic",
-    "graph": "display.graphs",
+    "graph": "display.diagrams",
     "lambdify": "symbolic",
     "profile": "display.profiling",
     "rewrites": "display.rewriting",
-    "spy": "display.sparsity",
-    "to_device": "submission",
+    "spy": "display.spy_plot",
+    "to_device": "calling.submission",
     "to_sympy": "symbolic",
 }
 

@@ -17,7 +17,7 @@ from derivant.computations.nodes import (
 )
 from derivant.expressions import functions as fn
 from derivant.optimize.gram import GRAM
-from derivant.optimize.products import Factor, Factors, Flattener, Labels, labels_of
+from derivant.optimize.labelled import Factor, Factors, Flattener, Labels, labels_of
 
 # A symmetric product pays from this many columns and multiplications.
 _MIN_GRAM_COLUMNS = 16

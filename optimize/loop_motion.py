@@ -5,15 +5,15 @@ from collections.abc import Sequence
 
 from derivant.computations import build, terms
 from derivant.computations.batching import batch
-from derivant.computations.loops import Loop
-from derivant.computations.nodes import Coordinate, Gather, Node, Scan, Sum, walk
-from derivant.computations.storage import (
+from derivant.computations.checkpoints import (
     BUDGET_BYTES,
     dependents,
     is_costly,
     total_bytes,
     unstored,
 )
+from derivant.computations.loops import Loop
+from derivant.computations.nodes import Coordinate, Gather, Node, Scan, Sum, walk
 from derivant.expressions import functions as fn
 from derivant.expressions.formula import ScalarFunction
 from derivant.expressions.index import identity

@@ -9,7 +9,7 @@ from derivant.expressions import functions as fn
 from derivant.expressions.rules import is_recording
 from derivant.optimize.contraction import order_contractions
 from derivant.optimize.rewrites import fixed_point
-from derivant.optimize.rewrites.constants import CONSTANTS
+from derivant.optimize.rewrites.folding import CONSTANTS
 from derivant.optimize.rewrites.stability import STABILITY
 from derivant.optimize.rewrites.structure import STRUCTURE
 
@@ -60,7 +60,7 @@ def optimize(nodes: Sequence[Node]) -> list[Node]:
         return [node for node in known if node]
     nodes = _with_shortcuts(values_only(nodes))
     if any(isinstance(node, Scan) for node in walk(nodes)):
-        from derivant.optimize.loops import optimize_loops
+        from derivant.optimize.loop_passes import optimize_loops
 
         nodes = optimize_loops(simplify(nodes), optimize)
     nodes = order_contractions(simplify(nodes))

@@ -7,7 +7,7 @@ from typing import Any
 import networkx as nx
 
 from derivant.display.layering import Box, Point, place
-from derivant.display.views import Markup, colour, counted, element, picture
+from derivant.display.pages import Markup, colour, counted, element, picture
 
 _LONGEST_LABEL = 24
 _CHARACTER, _HEIGHT, _PADDING, _TITLE = 6.7, 20, 8, 16

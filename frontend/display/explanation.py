@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from derivant.backends import Program
 from derivant.backends.module import KernelInfo
-from derivant.display.views import Markup, View, code, colour, counted, element, note
+from derivant.display.pages import Markup, View, code, colour, counted, element, note
 
 # Longer source starts folded, and much longer source is not worth highlighting.
 _OPEN_LINES, _HIGHLIGHTED_LINES = 40, 2000

@@ -29,7 +29,7 @@ from derivant.expressions.index import (
     identity,
     ravel,
 )
-from derivant.optimize.products import as_product
+from derivant.optimize.labelled import as_product
 
 
 def _slices(node: Gather) -> list[str] | None:

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from derivant.display.views import COLOURS, Markup, View, element, note, picture, table
+from derivant.display.pages import COLOURS, Markup, View, element, note, picture, table
 from derivant.expressions import timing
 from derivant.expressions.errors import DerivantError
 from derivant.expressions.timing import Span

@@ -7,9 +7,9 @@ from derivant import optimize
 from derivant.computations.build import placeholder
 from derivant.computations.nodes import Gather, Node, Scan, Variable, walk
 from derivant.display.formulas import text
-from derivant.display.views import Markup, View, code, counted, element, nodes_of, note, table
+from derivant.display.pages import Markup, View, code, counted, element, nodes_of, note, table
 from derivant.expressions.rules import Firing, recording
-from derivant.transforms import jit
+from derivant.transforms.derivatives import jit
 
 _EXAMPLES = 3
 

@@ -19,10 +19,10 @@ from derivant.numpy_api import (  # noqa: F401
     products,
     reductions,
     running,
+    scipy_special,
     selection,
     shapes,
     sparse,
-    special,
     statistics,
     ufunc_methods,
 )

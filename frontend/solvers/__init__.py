@@ -1,5 +1,5 @@
 """Derivatives in the forms that solvers ask for, and derivatives of what a solver finds.
 
 `scipy_forms` has operators, constraints and curve Jacobians; `nonlinear` has the problem object
-for IPOPT; `equations` differentiates roots and fixed points.
+for IPOPT; `roots` differentiates roots and fixed points.
 """

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from derivant import optimize, trees
-from derivant.compiled import Compiled
+from derivant.calling.compiled import Compiled
 from derivant.computations import build, terms
 from derivant.expressions import functions as fn
 from derivant.expressions.errors import DerivantError
 from derivant.solvers.scipy_forms import flat_result
 from derivant.tensor import Tensor
-from derivant.transforms import grad, hessian, jacobian, kept
+from derivant.transforms.derivatives import grad, hessian, jacobian, kept
 
 Function = Callable[..., Any]
 

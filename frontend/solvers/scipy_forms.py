@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from derivant import tracing, trees
-from derivant.compiled import Compiled
+from derivant.calling.compiled import Compiled
 from derivant.tensor import as_tensor
-from derivant.transforms import grad, hessian, jacobian, jvp, kept, vjp
+from derivant.transforms.derivatives import grad, hessian, jacobian, jvp, kept, vjp
 
 Function = Callable[..., Any]
 

@@ -3,7 +3,7 @@
 `recipes` reads an expression once into a list of steps, which `operations` gives their meaning.
 """
 
-from derivant.symbolic.export import to_sympy
-from derivant.symbolic.functions import from_sympy, lambdify
+from derivant.symbolic.entries import to_sympy
+from derivant.symbolic.lambdas import from_sympy, lambdify
 
 __all__ = ["from_sympy", "lambdify", "to_sympy"]

@@ -6,7 +6,7 @@ NumPy, SciPy, `math` and the builtins. `mirrors` note what is read and written, 
 becomes one of the `guards`. Nothing is patched globally.
 """
 
-from derivant.tracing.graphs import results, variables
+from derivant.tracing.returned import results, variables
 from derivant.tracing.trace import Trace, call, current, running, stand_in
 
 __all__ = [

@@ -6,7 +6,7 @@ from typing import Any
 from derivant.computations.nodes import Constant, Gather, Node, Scatter
 from derivant.expressions.errors import DerivantError
 from derivant.tensor import Tensor
-from derivant.tracing import graphs, guards
+from derivant.tracing import guards, returned
 from derivant.tracing.guards import Guard
 from derivant.tracing.trace import Trace
 
@@ -21,9 +21,9 @@ def _mark(node: Node) -> Any:
 
 
 def _require_same(first: Sequence[Tensor], second: Sequence[Tensor]) -> None:
-    old, new = (graphs.walk_with_loops([y.node for y in outputs]) for outputs in (first, second))
+    old, new = (returned.walk_with_loops([y.node for y in outputs]) for outputs in (first, second))
     marks, earlier = set(map(_mark, old)), set(old)
-    leaked = graphs.variables(y.node for y in first)
+    leaked = returned.variables(y.node for y in first)
     changed = {x for x in new if _mark(x) not in marks or x in leaked}
     if changed or not marks.issubset(map(_mark, new)):
         for node in new:  # what the first run computed from them is as foreign

@@ -94,7 +94,7 @@ class _Function:
 
 def _vectorize(trace: Trace, pyfunc: Callable[..., Any], *options: Any, **named: Any) -> Any:
     def on_tensors(*args: Any) -> Any:
-        from derivant.transforms import vmap
+        from derivant.transforms.derivatives import vmap
 
         arrays = np.broadcast_arrays(*map(as_tensor, args))
         results = vmap(pyfunc)(*[x.ravel() for x in arrays])

@@ -1,6 +1,6 @@
 """From an optimized graph to a `Schedule`: kernels, library calls and the buffers between them.
 
-`planning` chooses how each product (`registers`, `strips`) and scatter (`scatters`, `ownership`) is
+`planning` chooses how each product (`registers`, `strips`) and scatter (`scatters`, `stretches`) is
 carried out, `fusion` what is stored and which kernel computes it, `interior` where a kernel needs
 no boundary tests, `nests` the order and width of its loops, and `buffers` where everything lives.
 `kernel` is the form they share. For a GPU, `gpu` changes the plans and `tiles` takes the place of

@@ -39,9 +39,9 @@ from derivant.optimize.schedule.elements import (
 from derivant.optimize.schedule.groups import Group, Groups, onward
 from derivant.optimize.schedule.interior import find_interior
 from derivant.optimize.schedule.kernel import Buffer, Kernel, Place, Store, Target, task_axis
-from derivant.optimize.schedule.ownership import MAX_REPETITION
 from derivant.optimize.schedule.planning import Planner
 from derivant.optimize.schedule.registers import PartialTiles, Tiles
+from derivant.optimize.schedule.stretches import MAX_REPETITION
 
 Uses = dict[tuple[Group, IndexMap], Scope]
 

@@ -32,7 +32,7 @@ from derivant.optimize.schedule.assembly import (
 )
 from derivant.optimize.schedule.costs import Estimates
 from derivant.optimize.schedule.kernel import Target
-from derivant.optimize.schedule.ownership import by_owners
+from derivant.optimize.schedule.stretches import by_owners
 
 # Up to this many pieces are told apart by their formulas, rather than by listing their entries.
 _MAX_FORMULAS = 32

@@ -11,7 +11,7 @@ from derivant.expressions import functions as fn
 from derivant.expressions.algebra import ALGEBRA
 from derivant.expressions.rules import recording
 from derivant.optimize import optimize, simplify, stabilise
-from derivant.optimize.rewrites.constants import CONSTANTS
+from derivant.optimize.rewrites.folding import CONSTANTS
 from derivant.optimize.rewrites.stability import STABILITY
 from derivant.optimize.rewrites.structure import STRUCTURE
 from derivant.tensor import Tensor, as_tensor

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from derivant.expressions.errors import DerivantError
-from derivant.transforms import hessian, jit, value_and_grad
+from derivant.transforms.derivatives import hessian, jit, value_and_grad
 
 # How many partial sums one task adds. The tree is fixed, so a sum repeats bit for bit.
 _FAN_IN = 8

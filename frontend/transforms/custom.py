@@ -4,13 +4,14 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from derivant import optimize, tracing, transforms, trees
-from derivant.compiled import Compiled
+from derivant import optimize, tracing, trees
+from derivant.calling.compiled import Compiled
 from derivant.computations import build, layout
 from derivant.computations.nodes import Custom, Node, walk
 from derivant.expressions import functions as fn
 from derivant.expressions.errors import DerivantError
 from derivant.tensor import Tensor, as_tensor, holds_tensor
+from derivant.transforms import derivatives
 
 Function = Callable[..., Any]
 
@@ -104,7 +105,9 @@ def _with_rule(f: Function, rule: Function, /, *args: Any) -> Any:
     _require_closed(nodes, points)
     values = build.rewrite(nodes, replaced=dict(zip(points, inputs)))
     rules = [_Rule(rule, arguments, result_form, k) for k in range(len(values))]
-    return transforms.tensors(result_form, [Custom((y, *inputs), r) for y, r in zip(values, rules)])
+    return derivatives.tensors(
+        result_form, [Custom((y, *inputs), r) for y, r in zip(values, rules)]
+    )
 
 
 def custom_derivative(f: Function, jvp: Function) -> Compiled:

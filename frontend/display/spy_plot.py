@@ -10,7 +10,7 @@ import scipy.sparse
 
 from derivant import optimize
 from derivant.computations import layout
-from derivant.display.views import COLOURS, Markup, View, counted, element, note, picture
+from derivant.display.pages import COLOURS, Markup, View, counted, element, note, picture
 from derivant.expressions.errors import DerivantError
 from derivant.optimize.sparsity import pattern
 from derivant.tensor import Tensor

@@ -10,7 +10,7 @@ import numpy as np
 from derivant import optimize, tracing, trees
 from derivant.arrays.records import INDICES
 from derivant.backends.memory import POOL
-from derivant.compiled import Compiled, recent
+from derivant.calling.compiled import Compiled, recent
 from derivant.computations import batching, build, delta, layout
 from derivant.computations.nodes import Node, Tag
 from derivant.expressions.errors import DerivantError

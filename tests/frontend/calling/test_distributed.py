@@ -20,7 +20,7 @@ pytestmark = pytest.mark.usefixtures("numpy_backend")
 rng = np.random.default_rng(0)
 X, w = rng.standard_normal((103, 3)), np.array([0.5, -1.0, 0.2])
 labels = rng.random(103) < expit(X @ w)
-example = runpy.run_path(Path(__file__).parents[2] / "examples" / "dask_newton.py")
+example = runpy.run_path(Path(__file__).parents[3] / "examples" / "dask_newton.py")
 
 
 def closed_form(w):

@@ -8,15 +8,15 @@ import numpy as np
 
 from derivant import optimize, tracing
 from derivant.computations import build, delta, layout
+from derivant.computations.checkpoints import captured
 from derivant.computations.nodes import Custom, Node
-from derivant.computations.storage import captured
 from derivant.expressions import functions as fn
 from derivant.expressions.errors import DerivantError
 from derivant.expressions.index import identity
-from derivant.loops import step_count, traced_scan
 from derivant.optimize.sparsity import is_diagonal
 from derivant.tensor import Tensor, as_tensor
-from derivant.transforms import floating, reused
+from derivant.transforms.control_flow import step_count, traced_scan
+from derivant.transforms.derivatives import floating, reused
 
 Function = Callable[..., Any]
 

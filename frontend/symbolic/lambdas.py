@@ -9,7 +9,7 @@ import numpy as np
 import sympy
 from sympy.utilities.iterables import iterable
 
-from derivant.compiled import Compiled
+from derivant.calling.compiled import Compiled
 from derivant.computations import build, layout
 from derivant.computations.nodes import Node, Variable, origin, transforming
 from derivant.expressions.errors import DerivantError, user_line

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from derivant import tracing, transforms, trees
+from derivant import tracing, trees
 from derivant.expressions.errors import DerivantError
+from derivant.transforms import derivatives
 
 Function = Callable[..., Any]
 
@@ -44,7 +45,7 @@ def check_derivatives(
     against `f` as plain NumPy code. Returns the largest relative error, or raises a DerivantError
     if it is above `rtol`.
     """
-    positions = transforms.positions(argnums, len(args))
+    positions = derivatives.positions(argnums, len(args))
     leaves, form = trees.flatten(tuple(args[k] for k in positions))
     point, random = [np.array(x, float) for x in leaves], np.random.default_rng(seed)
 
@@ -59,9 +60,9 @@ def check_derivatives(
 
     def check(g: Function, what: str) -> tuple[float, Function]:
         direction = tuple(draw(x) * np.where(x == 0, 1, np.abs(x)) for x in point)
-        value, slope = transforms.jvp(g, tuple(point), direction)
+        value, slope = derivatives.jvp(g, tuple(point), direction)
         weights = trees.map_leaves(draw, value)
-        pulled = transforms.vjp(g, *point)[1](weights)
+        pulled = derivatives.vjp(g, *point)[1](weights)
         by_rows = _vector(pulled) * _vector(direction)
         by_columns = _vector(weights) * _vector(slope)
         size = np.abs(by_rows).sum() + np.abs(by_columns).sum() + 1e-300
@@ -77,7 +78,7 @@ def check_derivatives(
                     f"The derivative of {what} differs from {other} by {error:.1e} (relative).",
                     "Check custom derivatives and stop_gradient. At a kink, move the point off it.",
                 )
-        return max(errors.values()), transforms.jit(lambda *x: transforms.vjp(g, *x)[1](weights))
+        return max(errors.values()), derivatives.jit(lambda *x: derivatives.vjp(g, *x)[1](weights))
 
     g, worst = restricted, 0.0
     for k in range(1, order + 1):

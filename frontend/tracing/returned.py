@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from derivant import trees
+from derivant.computations.checkpoints import dependents
 from derivant.computations.nodes import Node, Scan, Variable, walk
-from derivant.computations.storage import dependents
 from derivant.expressions.errors import DerivantError, SourceLine
 from derivant.expressions.interning import postorder
 from derivant.tensor import Tensor, as_tensor

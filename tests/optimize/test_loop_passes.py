@@ -3,8 +3,8 @@
 import numpy as np
 
 import derivant as dv
+from derivant.computations.checkpoints import BUDGET_BYTES, total_bytes
 from derivant.computations.nodes import Reduction, Scan, walk
-from derivant.computations.storage import BUDGET_BYTES, total_bytes
 from derivant.expressions import functions as fn
 
 

@@ -12,8 +12,8 @@ from derivant.computations.nodes import Constant, Gather, Node, Reduction, Sum, 
 from derivant.display.drawing import draw
 from derivant.display.formulas import kind_of
 from derivant.display.indices import FOLDS
-from derivant.display.views import Markup, View, counted, element, nodes_of, note
-from derivant.transforms import jit
+from derivant.display.pages import Markup, View, counted, element, nodes_of, note
+from derivant.transforms.derivatives import jit
 
 _MOST_DRAWN = 150
 

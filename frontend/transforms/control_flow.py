@@ -13,9 +13,9 @@ from derivant.computations.loops import Loop
 from derivant.computations.nodes import Node
 from derivant.expressions.errors import DerivantError
 from derivant.expressions.index import identity
-from derivant.surroundings import unchanged_around
 from derivant.tensor import Tensor, as_tensor
-from derivant.transforms import reused, tensors
+from derivant.tracing.surroundings import unchanged_around
+from derivant.transforms.derivatives import reused, tensors
 
 Function = Callable[..., Any]
 

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from derivant import optimize, tracing, trees
-from derivant.compiled import Compiled
+from derivant.calling.compiled import Compiled
 from derivant.computations import build
 from derivant.computations.nodes import Node, Variable
 from derivant.expressions.errors import DerivantError
 from derivant.tensor import Tensor, as_tensor
-from derivant.tracing.graphs import walk_with_loops
+from derivant.tracing.returned import walk_with_loops
 
 
 class _Graph:

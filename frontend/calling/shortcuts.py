@@ -17,7 +17,7 @@ from derivant.tensor import as_tensor
 from derivant.tracing.guards import Guard, Source
 
 if TYPE_CHECKING:
-    from derivant.specialisation import Specialisation
+    from derivant.calling.specialisation import Specialisation
 
 _PLAIN_DTYPES = frozenset(map(np.dtype, "?bBhHiIlLfd"))
 _FLOATS = (float, np.float64)

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from derivant import tracing, trees
-from derivant.compiled import Compiled
+from derivant.calling.compiled import Compiled
 from derivant.computations.nodes import Gather, Node, Scan, walk
 from derivant.expressions.errors import DerivantError
-from derivant.loops import flatten_carry, step_count, traced_scan
-from derivant.transforms import kept
+from derivant.transforms.control_flow import flatten_carry, step_count, traced_scan
+from derivant.transforms.derivatives import kept
 
 Function = Callable[..., Any]
 

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from derivant.backends import choice
+from derivant.calling.specialisation import Specialisation
 from derivant.expressions import timing
 from derivant.expressions.rules import is_recording
-from derivant.specialisation import Specialisation
 
 # How many kinds of arguments a function keeps programs for, and states of its captures for each.
 MAX_SIGNATURES = 64

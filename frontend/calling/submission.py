@@ -15,14 +15,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from derivant import nans, trees
+from derivant import trees
 from derivant.arrays.constants import graph_dtype
 from derivant.backends import choice, drivers, memory
-from derivant.compiled import Compiled
+from derivant.calling import nans
+from derivant.calling.compiled import Compiled
+from derivant.calling.shortcuts import clean
+from derivant.calling.specialisation import Specialisation
 from derivant.expressions.errors import DerivantError
 from derivant.expressions.index import Shape
-from derivant.shortcuts import clean
-from derivant.specialisation import Specialisation
 
 if TYPE_CHECKING:
     from derivant.backends.device_memory import DeviceMemory

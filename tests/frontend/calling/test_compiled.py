@@ -18,7 +18,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import curve_fit
 
 import derivant as dv
-from derivant import programs
+from derivant.calling import programs
 
 X = np.array([1.0, 2.0, 3.0])
 Pair = collections.namedtuple("Pair", "a b")

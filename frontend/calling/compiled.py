@@ -13,12 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from derivant import nans, programs, tracing, trees
+from derivant import tracing, trees
 from derivant.backends import Program, memory
+from derivant.calling import nans, programs
+from derivant.calling.shortcuts import clean, mismatch
+from derivant.calling.specialisation import Specialisation
 from derivant.expressions.errors import DerivantError
 from derivant.expressions.timing import collectors, span
-from derivant.shortcuts import clean, mismatch
-from derivant.specialisation import Specialisation
 from derivant.tensor import Tensor, as_tensor, holds_tensor
 from derivant.tracing import running
 
@@ -194,7 +195,7 @@ def _unpickled(recipe: bytes) -> Compiled:
 
 
 def _submission() -> Any:
-    return importlib.import_module("derivant.submission")
+    return importlib.import_module("derivant.calling.submission")
 
 
 def _has_remote(leaves: list) -> bool:

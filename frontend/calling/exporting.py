@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from derivant.backends.export import LANGUAGES
-from derivant.compiled import Compiled
+from derivant.calling.compiled import Compiled
 from derivant.expressions.errors import DerivantError
 
 

@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from derivant import backends, optimize, shortcuts, tracing, trees
+from derivant import backends, optimize, tracing, trees
 from derivant.arrays.records import INDICES, UnknownValue
+from derivant.calling import shortcuts
 from derivant.computations import build
 from derivant.expressions.interning import uncollected
 from derivant.expressions.timing import span
 from derivant.optimize.sparsity import pattern_variables
 from derivant.tensor import Tensor
-from derivant.tracing import effects, failures, graphs
+from derivant.tracing import effects, failures, returned
 from derivant.tracing.guards import checker
 
 
@@ -37,11 +38,11 @@ class Specialisation:
         self.free = [k for k in range(len(arrays)) if k not in self.pinned]
         nodes = optimize.reroll([output.node for output in outputs])
         inputs, sparse = [self.inputs[k] for k in self.free], [y.sparse for y in outputs]
-        checked = graphs.closed_over(self._indices, inputs)
+        checked = returned.closed_over(self._indices, inputs)
         self.program = backends.compile_graph(inputs, nodes, sparse, backend, checked)
         # With no float32 to widen, a Python float and a NumPy one are the same.
         self.is_double = all(
-            x.dtype != np.float32 for x in graphs.walk_with_loops(nodes + self.inputs)
+            x.dtype != np.float32 for x in returned.walk_with_loops(nodes + self.inputs)
         )
         self.holds = checker(self.guards)
         self.to_arrays = shortcuts.to_arrays(self, arrays)

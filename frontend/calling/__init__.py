@@ -1,0 +1,6 @@
+"""From a function and its arguments to a result.
+
+`compiled` is the callable that users hold. It makes a `specialisation` for each kind of arguments,
+keeps those in `programs`, and recognises a repeated call by `shortcuts`. The other files are
+further ways to call: from variables, with state, without waiting, over Dask, or as exported source.
+"""
