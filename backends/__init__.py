@@ -5,7 +5,7 @@
 """
 
 from derivant.backends.compiler import compile_graph
-from derivant.backends.drivers import devices
+from derivant.backends.opencl.drivers import devices
 from derivant.backends.program import Program
 
 __all__ = ["Program", "compile_graph", "devices"]

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from derivant.backends import drivers
-from derivant.backends.drivers import Device
 from derivant.backends.native import native
+from derivant.backends.opencl import drivers
+from derivant.backends.opencl.drivers import Device
 from derivant.backends.runtime import Runtime
 from derivant.computations.nodes import (
     Call,
@@ -117,7 +117,7 @@ def _opencl(graph: Sequence[Node], devices: Sequence[Device], context: Any = Non
     schedule = os.environ.get("DERIVANT_SCHEDULE", "")
     if schedule not in ("", "gpu"):
         raise DerivantError(f"There is no schedule {schedule!r}.", "DERIVANT_SCHEDULE can be gpu.")
-    from derivant.backends.opencl import opencl
+    from derivant.backends.opencl.queueing import opencl
 
     return opencl(able[0], able[0].kind == "gpu" or bool(schedule), context)
 

@@ -17,12 +17,14 @@ from derivant.computations.evaluate import evaluate
 from derivant.computations.nodes import Call, Node
 from derivant.expressions.errors import DerivantError
 from derivant.expressions.index import Shape
-from derivant.optimize.schedule.kernel import Target
+from derivant.optimize.schedule.target import Target
 
 # One thread, and no vector types: those are an extension of C.
 _ANY_PROCESSOR = Target(cores=1, lanes=1, parallel_work=2**62, has_libraries=False)
 # OpenCL 1.2 guarantees 32 KB of local memory, of which drivers take a little, and 128 arguments.
-_ANY_GPU = Target(cores=32, lanes=1, parallel_work=2**7, group=64, local_bytes=30 * 2**10)
+_ANY_GPU = Target(
+    cores=32, lanes=1, parallel_work=2**7, is_gpu=True, group_size=64, local_bytes=30 * 2**10
+)
 _MAX_ARGUMENTS = 128
 
 _ABOUT = """\
@@ -206,8 +208,8 @@ def _step(action: Action) -> dict[str, Any]:
     return {
         "kernel": action.name,
         "buffers": action.blocks,
-        "global_size": action.tasks * action.group,
-        "local_size": action.group,
+        "global_size": action.tasks * action.group_size,
+        "local_size": action.group_size,
     }
 
 

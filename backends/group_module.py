@@ -5,8 +5,8 @@ from functools import cached_property
 
 from derivant.backends.group_printer import GroupPrinter
 from derivant.backends.module import Action, Launch, ModulePrinter
+from derivant.optimize.schedule.gpu.work_groups import Tiling, tile
 from derivant.optimize.schedule.kernel import Kernel, Step, leaves
-from derivant.optimize.schedule.tiles import Tiling, tile
 
 
 class GroupModulePrinter(ModulePrinter):
@@ -29,7 +29,7 @@ class GroupModulePrinter(ModulePrinter):
             if printer.local_bytes <= self.target.local_bytes or not room:
                 break
             room //= 2
-        size = f"__attribute__((reqd_work_group_size({self.target.group}, 1, 1)))"
+        size = f"__attribute__((reqd_work_group_size({self.target.group_size}, 1, 1)))"
         head = f"__kernel void {name}({', '.join(self._parameters(blocks))}) {{"
         return "\n".join([size, head, *body, "}"])
 
@@ -41,4 +41,4 @@ class GroupModulePrinter(ModulePrinter):
             return super()._own_action(step)
         name = self.kernels[self.numbers[step]].name
         groups = step.tasks if step.private else self.tilings[step].tiles
-        return Launch(name, groups, self._blocks([step]), name, self.target.group)
+        return Launch(name, groups, self._blocks([step]), name, self.target.group_size)

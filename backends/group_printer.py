@@ -18,10 +18,11 @@ from derivant.expressions.formula import INDEX, ScalarFunction
 from derivant.expressions.index import Axis, Index, unravel
 from derivant.expressions.interning import postorder
 from derivant.expressions.scalar import Fold, Scalar, neutral, reindex
-from derivant.optimize.schedule import tiles
-from derivant.optimize.schedule.kernel import Address, Kernel, Memory, Store, Target
+from derivant.optimize.schedule.gpu import work_groups
+from derivant.optimize.schedule.gpu.work_groups import Side, Tiling, power_below
+from derivant.optimize.schedule.kernel import Address, Kernel, Memory, Store
 from derivant.optimize.schedule.nests import Block, Loop, define
-from derivant.optimize.schedule.tiles import Side, Tiling, power_below
+from derivant.optimize.schedule.target import Target
 
 _BARRIER = "barrier(CLK_LOCAL_MEM_FENCE);"
 # A work-item's running sum restarts after this many steps, to keep its error small.
@@ -168,7 +169,7 @@ class GroupPrinter(KernelPrinter):
                 self.value(item)
 
     def _group_fold(self, loop: Loop, is_alone: bool) -> None:
-        is_shared, extent = not is_alone and tiles.is_shared(loop), loop.axis.extent
+        is_shared, extent = not is_alone and work_groups.is_shared(loop), loop.axis.extent
         width = self.tiling.width if is_shared else 1
         stages, depth = self._stages(loop) if is_shared and self.tiling.stages else ({}, 0)
         stretch = depth if stages else _RUN * width
@@ -220,7 +221,7 @@ class GroupPrinter(KernelPrinter):
         """What to stage, each with its copies for this item's points, and for how many steps."""
         sides = [side for side in self.corners if side.span > 1]
         own = [frozenset(a for a, (s, _) in self.registers.items() if s is side) for side in sides]
-        copies, _ = tiles.staged(loop, own)
+        copies, _ = work_groups.staged(loop, own)
         back = {axis: side.axes[0].index for axis, (side, _) in self.registers.items()}
         stages: dict[Scalar, list[Scalar]] = {}
         for copy, x in zip(copies, _renamed(copies, back)):
@@ -243,7 +244,7 @@ class GroupPrinter(KernelPrinter):
             sides = self._sides_of(x)
             span = sides[0].span if sides else 1
             # Neighbouring items go whichever way the loads do.
-            is_deep = not sides or tiles.runs_along([x], axis, sides[0].axes)
+            is_deep = not sides or work_groups.runs_along([x], axis, sides[0].axes)
             with self._counting("item", str(depth * span), self.group) as slot:
                 step = f"{slot} % {depth}" if is_deep else f"{slot} / {span}"
                 place = f"{slot} / {depth}" if is_deep else f"{slot} % {span}"
@@ -262,7 +263,7 @@ class GroupPrinter(KernelPrinter):
         most = min(_MAX_EXCHANGED, self.room // (12 * self.group))
         may_exchange = most > 1 and self.tiling.width == 1 and not self.tiling.stages
         direct = []
-        for run in tiles.adjacent(stores) if may_exchange else [[store] for store in stores]:
+        for run in work_groups.adjacent(stores) if may_exchange else [[store] for store in stores]:
             if len(run) == 1 or run[0].buffer.size >= 2**31:
                 direct += run
             else:

@@ -27,11 +27,11 @@ from derivant.optimize.schedule.kernel import (
     Repeat,
     Schedule,
     Step,
-    Target,
     View,
     leaves,
     operations_of,
 )
+from derivant.optimize.schedule.target import Target
 
 # Where a launch costs time, serial kernels share one, up to the length that slows compilers.
 _MAX_LAUNCH_LINES = 1500
@@ -60,7 +60,7 @@ class Launch(NamedTuple):
     # The names of the kernels that it runs.
     label: str
     # The work-items of each task.
-    group: int = 1
+    group_size: int = 1
     # The length of its kernels, as a measure of the time to compile them.
     lines: int = 0
 
@@ -291,7 +291,7 @@ def generate(
     with span("print"):
         from derivant.backends.group_module import GroupModulePrinter
 
-        printer = (GroupModulePrinter if target.group else ModulePrinter)(plan, dialect, target)
+        printer = (GroupModulePrinter if target.is_gpu else ModulePrinter)(plan, dialect, target)
         actions = printer.actions(plan.steps)
     functions = [text for _, text in printer.shared.values()] + [
         info.source for info, s in zip(printer.kernels, printer.numbers) if type(s) is Kernel

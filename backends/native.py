@@ -27,7 +27,7 @@ from derivant.backends.module import Action, HostLoop, Launch, Module, launches,
 from derivant.backends.runtime import BYTE
 from derivant.expressions import timing
 from derivant.expressions.errors import DerivantError
-from derivant.optimize.schedule.kernel import Target
+from derivant.optimize.schedule.target import Target
 
 _FLAGS = ["-fPIC", "-pipe", "-w", "-fwrapv", "-ffp-contract=off", "-fno-math-errno", "-pthread"]
 _FLAGS += ["-fno-trapping-math", "-fopenmp-simd"]
@@ -159,9 +159,7 @@ class Native:
         features = tuple(name for name, has in numpy_core.__cpu_features__.items() if has)
         lanes = 8 if "AVX512_SKX" in features else 4 if "AVX2" in features else 2
         cores = _cores()
-        self.target = Target(
-            cores, lanes, 2**17, registers=4 * lanes * ("FMA3" in features and lanes > 2)
-        )
+        self.target = Target(cores, lanes, 2**17, has_fma="FMA3" in features, registers=4 * lanes)
         self.device = f"{cores} {platform.machine()} cores with {64 * lanes}-bit vectors"
         program = os.stat(compiler[0])
         self.key: tuple = (self.target, features, compiler, program.st_mtime, platform.libc_ver())

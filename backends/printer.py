@@ -13,15 +13,10 @@ from derivant.expressions import functions as fn
 from derivant.expressions.formula import INDEX
 from derivant.expressions.index import Axis, Index, Shape
 from derivant.expressions.scalar import Fold, neutral
-from derivant.optimize.schedule.kernel import (
-    Address,
-    Buffer,
-    Kernel,
-    Memory,
-    Store,
-    Target,
-)
-from derivant.optimize.schedule.nests import Block, Loop, keeps_lanes, lane_bytes, nest, vectorise
+from derivant.optimize.schedule.cpu.lanes import keeps_lanes, lane_bytes, vectorise
+from derivant.optimize.schedule.kernel import Address, Buffer, Kernel, Memory, Store
+from derivant.optimize.schedule.nests import Block, Loop, nest
+from derivant.optimize.schedule.target import Target
 
 # A running sum restarts after this many steps, which keeps its error near that of pairwise sums.
 _RUN = 512
@@ -41,7 +36,7 @@ class KernelPrinter(StorePrinter):
         self, kernel: Kernel, dialect: Dialect, addresses: Mapping[Memory, Address], target: Target
     ) -> None:
         self.kernel, self.addresses = kernel, addresses
-        self.most_lanes, self.fuses = target.lanes, bool(target.registers)
+        self.most_lanes, self.fuses = target.lanes, target.has_fma
         self.pointers: dict[Memory, str] = {}
         super().__init__(dialect, self._pointer, kernel.tasks)
         # The formula that turns a task's number into the start of its stretch.

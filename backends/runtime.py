@@ -7,7 +7,7 @@ import numpy as np
 
 from derivant.backends.dialects import Dialect
 from derivant.backends.module import Module
-from derivant.optimize.schedule.kernel import Target
+from derivant.optimize.schedule.target import Target
 
 BYTE = np.dtype(np.uint8)
 

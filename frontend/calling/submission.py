@@ -17,7 +17,8 @@ import numpy as np
 
 from derivant import trees
 from derivant.arrays.constants import graph_dtype
-from derivant.backends import choice, drivers, memory
+from derivant.backends import choice, memory
+from derivant.backends.opencl import drivers
 from derivant.calling import nans
 from derivant.calling.compiled import Compiled
 from derivant.calling.shortcuts import clean
@@ -26,7 +27,7 @@ from derivant.expressions.errors import DerivantError
 from derivant.expressions.index import Shape
 
 if TYPE_CHECKING:
-    from derivant.backends.device_memory import DeviceMemory
+    from derivant.backends.opencl.device_memory import DeviceMemory
 
 
 class DeviceCSR(NamedTuple):
@@ -67,7 +68,7 @@ def _is_device_array(leaf: Any) -> bool:
 
 
 def _home(array: Any) -> DeviceMemory:
-    from derivant.backends.opencl import device_memory
+    from derivant.backends.opencl.queueing import device_memory
 
     device = array.queue.device if array.queue else array.context.devices[0]
     return device_memory(drivers.described(device), array.context)
@@ -78,7 +79,7 @@ def _on_host(array: Any) -> np.ndarray:
 
 
 def _on_device(array: Any) -> Any:
-    from derivant.backends.opencl import device_memory
+    from derivant.backends.opencl.queueing import device_memory
 
     if trees.is_remote(array):
         return array

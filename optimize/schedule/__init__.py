@@ -10,16 +10,16 @@ no boundary tests, `nests` the order and width of its loops, and `buffers` where
 from collections.abc import Sequence
 
 from derivant.computations.nodes import Node, Variable
+from derivant.optimize.schedule.assembly import TileSum
 from derivant.optimize.schedule.buffers import lay_out
-from derivant.optimize.schedule.kernel import Kernel, Place, Schedule, Step, Target, operations_of
-from derivant.optimize.schedule.registers import TileSum
+from derivant.optimize.schedule.kernel import Kernel, Place, Schedule, Step, operations_of
 from derivant.optimize.schedule.sequencing import Context, lower
+from derivant.optimize.schedule.target import Target
 
 # The workspace should stay within this many times the bytes of inputs and results.
 _HEADROOM = 3
-# Recomputing to keep it there may multiply the work by this, once it outgrows the caches.
+# Recomputing to keep it there may multiply the work by this, once it outgrows the cache.
 _MAX_EXTRA_WORK = 1.5
-_MIN_TRIMMED_BYTES = 2**23
 
 
 def _scheduled(inputs: Sequence[Variable], outputs: Sequence[Node], context: Context) -> Schedule:
@@ -32,7 +32,7 @@ def _scheduled(inputs: Sequence[Variable], outputs: Sequence[Node], context: Con
 def schedule(inputs: Sequence[Variable], outputs: Sequence[Node], target: Target) -> Schedule:
     traffic = sum(node.size * node.dtype.itemsize for node in (*inputs, *outputs))
     plan = _scheduled(inputs, outputs, Context(target, traffic, _HEADROOM))
-    limit = max(_HEADROOM * traffic, _MIN_TRIMMED_BYTES)
+    limit = max(_HEADROOM * traffic, target.cached_bytes)
     if plan.workspace_bytes <= limit or not all(map(_is_fused, plan.steps)):
         return plan
     # A kernel holds what it reads and what it writes, so each gets under half of the room.

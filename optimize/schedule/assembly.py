@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from derivant.computations import build, terms
-from derivant.computations.nodes import Node
+from derivant.computations.nodes import Node, Reduction
 from derivant.computations.terms import Term, Terms
 from derivant.expressions import functions as fn
 from derivant.expressions.formula import ScalarFunction
@@ -24,7 +24,7 @@ from derivant.expressions.index import (
     substitute,
 )
 from derivant.optimize.schedule.costs import task_count
-from derivant.optimize.schedule.kernel import Target
+from derivant.optimize.schedule.target import Target
 
 _LONGEST_UNROLLED = 7
 _MAX_ALIGNED = 32
@@ -101,6 +101,18 @@ class Partials(Node):
         self.pieces, self.combine = pieces, combine
 
 
+class TileSum(Reduction):
+    """A tile's sum of products, which accumulates in its own precision as BLAS does."""
+
+
+class Tiles(Assembly):
+    """Its pieces fill the registers, so they have a kernel to themselves."""
+
+
+class PartialTiles(Partials):
+    """Tiles that are added to a row for each task, likewise in a kernel to themselves."""
+
+
 def accumulated(
     pieces: Sequence[Piece], combine: ScalarFunction, size: int, work: float, target: Target
 ) -> Node:
@@ -110,7 +122,7 @@ def accumulated(
     affordable = max(1, 2 * math.prod(domain) * len(pieces) // size)
     tasks = task_count(domain, work, target)
     if tasks * 32 > affordable or (size > _MAX_FINE_ROW and tasks * size > _MAX_FINE_ROWS):
-        tasks = min(tasks, affordable, target.cores * max(target.group, 1))
+        tasks = min(tasks, affordable, target.cores * target.group_size)
     rows = Partials(tuple(pieces), combine, tasks, size)
     return build.reduce(combine, rows, [0])
 

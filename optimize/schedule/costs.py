@@ -12,15 +12,16 @@ from derivant.expressions import scalar
 from derivant.expressions.formula import ScalarFunction
 from derivant.expressions.index import Axis, Shape, axes_of, covering, fixed, strides_of
 from derivant.expressions.scalar import Apply, Fold, Load, Scalar
-from derivant.optimize.schedule.kernel import Buffer, Store, Target
+from derivant.optimize.schedule.kernel import Buffer, Store
+from derivant.optimize.schedule.target import Target
 
 _BUILT_IN_COSTS = {"{0} / {1}": 5, "sqrt": 7, "pow": 60, "fmod": 60}
 _CHEAP_BUILT_INS = {"fabs", "floor", "ceil", "trunc", "rint", "copysign"}
 _LIBRARY_COST = 25
 _TABLE_COST = 6
 _MAX_COST = 10_000
-_CACHED_BYTES = 2**18
-_SHARED_CACHE_BYTES = 2**23
+# How many times an element may be computed, on average.
+MAX_REPETITION = 1.125
 # No task adds up more points than this in one running sum.
 _MAX_POINTS_PER_TASK = 2**15
 _MAX_TASKS = 2**12
@@ -109,16 +110,18 @@ class Estimates(dict[Node, Estimate]):
 
 def is_too_large(node: Node, room_bytes: float) -> bool:
     """Whether storing it would take far more memory than the program needs anyway."""
-    return node.size * node.dtype.itemsize > max(room_bytes, _CACHED_BYTES)
+    return node.size * node.dtype.itemsize > room_bytes
 
 
-def storing_pays(node: Node, cost: float, evaluations: int, too_large: bool) -> bool:
+def storing_pays(
+    node: Node, cost: float, evaluations: int, too_large: bool, target: Target
+) -> bool:
     """Whether to compute a node once and load it, rather than evaluate it that many times."""
     if too_large:
         repeats = evaluations / node.size
         return (repeats >= 12 and cost > 2) or (repeats >= 8 and cost > 12 and node.size <= 2**24)
     size = node.size * node.dtype.itemsize
-    writing = 3 if size <= _CACHED_BYTES else 12 if size <= _SHARED_CACHE_BYTES else 30
+    writing = 3 if size <= target.near_bytes else 12 if size <= target.cached_bytes else 30
     return (evaluations - node.size) * cost > 32 + node.size * writing + evaluations
 
 
@@ -147,8 +150,8 @@ def task_count(domain: Shape, work: float, target: Target) -> int:
     if not domain:
         return 1
     points = math.prod(domain)
-    if target.group and work >= target.parallel_work:
-        return min(covering(points, 8), max(16 * target.cores, points // (16 * target.group)))
+    if target.is_gpu and work >= target.parallel_work:
+        return min(covering(points, 8), max(16 * target.cores, points // (16 * target.group_size)))
     wanted = 4 * target.cores if work >= target.parallel_work else 1
     wanted = max(wanted, min(points // _MAX_POINTS_PER_TASK, _MAX_TASKS))
     # A task keeps enough of the first axis to fill vectors along it, if that axis is long.

@@ -12,9 +12,8 @@ from derivant.expressions.equations import System, invert, never_holds
 from derivant.expressions.formula import BOOL
 from derivant.expressions.index import Axis, Index, IndexMap, axes_read, compose, fixed
 from derivant.expressions.scalar import Fold, Scalar, fold_all, is_zero, position, signed_sum
-from derivant.optimize.schedule.assembly import Assembly, short_axes
+from derivant.optimize.schedule.assembly import Assembly, TileSum, short_axes
 from derivant.optimize.schedule.planning import Planner, accumulator_dtype
-from derivant.optimize.schedule.registers import TileSum
 
 # The loops around an element, outermost first.
 Scope = tuple[Axis, ...]

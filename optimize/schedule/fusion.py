@@ -6,7 +6,7 @@ of it is known, so it is known how often it would be recomputed if it were not s
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -27,7 +27,16 @@ from derivant.expressions.index import (
 )
 from derivant.expressions.scalar import Scalar, load
 from derivant.optimize.schedule import costs
-from derivant.optimize.schedule.assembly import Assembly, Partials, Piece, aligned, pieces_of
+from derivant.optimize.schedule.assembly import (
+    Assembly,
+    Partials,
+    PartialTiles,
+    Piece,
+    Tiles,
+    aligned,
+    pieces_of,
+)
+from derivant.optimize.schedule.cpu.interior import find_interior
 from derivant.optimize.schedule.elements import (
     Element,
     Read,
@@ -37,11 +46,8 @@ from derivant.optimize.schedule.elements import (
     live_formulas,
 )
 from derivant.optimize.schedule.groups import Group, Groups, onward
-from derivant.optimize.schedule.interior import find_interior
-from derivant.optimize.schedule.kernel import Buffer, Kernel, Place, Store, Target, task_axis
+from derivant.optimize.schedule.kernel import Buffer, Kernel, Place, Store, task_axis
 from derivant.optimize.schedule.planning import Planner
-from derivant.optimize.schedule.registers import PartialTiles, Tiles
-from derivant.optimize.schedule.stretches import MAX_REPETITION
 
 Uses = dict[tuple[Group, IndexMap], Scope]
 
@@ -54,14 +60,15 @@ _FEW_CHOICES = 16
 class Fusion:
     def __init__(
         self,
-        target: Target,
+        planner: Planner,
         allocate: Callable[[int, np.dtype], Buffer],
-        given: Mapping[Node, Place],
+        places: dict[Node, Place],
+        room_bytes: float,
     ) -> None:
-        self.target, self.allocate = target, allocate
-        # An intermediate larger than this is stored only if recomputing it is far worse.
-        self.room_bytes = 0.0
-        self.planner, self.groups, self.places = Planner(target), Groups(), dict(given)
+        """An intermediate larger than `room_bytes` is stored only if recomputing is far worse."""
+        self.planner, self.target, self.allocate = planner, planner.target, allocate
+        self.groups, self.places = Groups(), places
+        self.room_bytes = max(room_bytes, self.target.near_bytes)
         self.uses: dict[Node, Uses] = defaultdict(dict)
         # The groups that need a node in memory, to look things up in it or hand it to a library.
         self.demands: dict[Node, list[Group]] = defaultdict(list)
@@ -113,10 +120,10 @@ class Fusion:
                 return True
         if not too_large and any([group.is_full for group, _ in uses]):
             return True
-        if evaluations <= node.size * MAX_REPETITION:
+        if evaluations <= node.size * costs.MAX_REPETITION:
             return False
         cost = self._cost(node)
-        return costs.storing_pays(node, cost, evaluations, too_large)
+        return costs.storing_pays(node, cost, evaluations, too_large, self.target)
 
     def _evaluations(self, node: Node, uses: Uses) -> int:
         return sum([math.prod([axis.extent for axis in scope]) for scope in uses.values()])
@@ -201,7 +208,7 @@ class Fusion:
             groups: dict[Group, None] = {}
             is_alone = pieces and isinstance(node, Tiles)
             own = self._join(pieces[0].domain, readers, alone=True) if is_alone else None
-            for piece in pieces if combine or self.target.group else aligned(pieces):
+            for piece in pieces if combine or self.target.is_gpu else aligned(pieces):
                 group = own or self._join(piece.domain, readers)
                 groups[group] = group.nodes[self.planner.originals.get(node, node)] = None
                 self._write_piece(group, place, piece, combine)
@@ -239,7 +246,7 @@ class Fusion:
             stores.append(Store(buffer, index, value, combine, tuple(within)))
         work = costs.operations(group.domain, stores)
         tasks = group.tasks or costs.task_count(group.domain, work, self.target)
-        interior = None if self.target.group else find_interior(group.domain, stores)
+        interior = None if self.target.is_gpu else find_interior(group.domain, stores)
         return Kernel(group.domain, stores, tasks, group.private, interior, work, [*group.nodes])
 
 

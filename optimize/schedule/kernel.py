@@ -1,4 +1,4 @@
-"""The kernel form, which every dialect prints, and the record of a target device."""
+"""What a schedule is made of: kernels, library calls, loops, and the memory between them."""
 
 from __future__ import annotations
 
@@ -15,24 +15,6 @@ from derivant.expressions.formula import ScalarFunction
 from derivant.expressions.index import ZERO, Axis, Index, Lookup, Shape
 from derivant.expressions.interning import Data
 from derivant.expressions.scalar import Indexed, Load, Scalar, walk
-
-
-class Target(NamedTuple):
-    cores: int
-    # How many doubles a vector register holds.
-    lanes: int
-    # Work, in operations, from which spreading a kernel over the cores pays.
-    parallel_work: int
-    has_float64: bool = True
-    # Its vector registers, if it has fused multiply-add; with none, products go to BLAS.
-    registers: int = 0
-    # On a GPU: the work-items in a group, and the local memory that they share.
-    group: int = 0
-    local_bytes: int = 0
-    # How many memory blocks a launch can take, if there is a limit.
-    max_blocks: int | None = None
-    # Without the host's libraries, products and running sums become kernels.
-    has_libraries: bool = True
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,6 +137,8 @@ class HostCall:
 @dataclass(eq=False)
 class Repeat:
     count: int
+    # It holds how many passes have ended.
+    counter: Buffer
     steps: Sequence[Step]
 
 

@@ -1,33 +1,29 @@
-"""How each node is carried out: sums by tiles, BLAS or accumulation, scatters by assembly."""
+"""How each node is carried out: sums by accumulation, scatters by assembly."""
 
 import math
 
 import numpy as np
 
-from derivant.computations import build, layout
-from derivant.computations.nodes import Call, Gather, Node, Reduction, Routine, Scatter, Sum, origin
+from derivant.computations import build
+from derivant.computations.nodes import Call, Node, Reduction, Scatter, Sum, origin
+from derivant.computations.routines import CUMSUM, CUMSUM_FROM_END
 from derivant.computations.terms import Terms
 from derivant.expressions import functions as fn
-from derivant.expressions.index import Shape, axes_of, identity, ravel
+from derivant.expressions.index import axes_of, identity, ravel
 from derivant.optimize.gram import GRAM, as_plain_product, with_signs
 from derivant.optimize.schedule.assembly import (
     Partials,
+    Piece,
+    TileSum,
     accumulated,
     pieces_of,
     short_axes,
 )
 from derivant.optimize.schedule.costs import Estimates
-from derivant.optimize.schedule.kernel import Target
-from derivant.optimize.schedule.registers import TileSum, by_registers
+from derivant.optimize.schedule.prefix_sums import running_sum
 from derivant.optimize.schedule.scatters import collided, plan_scatters
-from derivant.optimize.schedule.strips import by_strips
+from derivant.optimize.schedule.target import Target
 
-MATMUL = Routine("matmul", np.matmul, writes_in_place=True)
-
-# BLAS pays when no side of the product is thinner than this, and a product is this large.
-_MIN_BLAS_SIDE = 9
-_MIN_BLAS_WORK = 2**15
-_MIN_TILED_SIDE = 8
 # Smaller sums stay inside the kernel that reads them.
 _MIN_ACCUMULATED = 2**11
 _MAX_INNER_POINTS = 2**12
@@ -38,12 +34,12 @@ _MAX_PAIRED = 2**17
 def accumulator_dtype(node: Reduction, target: Target) -> np.dtype:
     """float32 is summed in float64, which is at least as accurate as NumPy's pairwise sum."""
     widens = node.combine is fn.add and node.dtype == np.float32 and target.has_float64
-    widens = widens and not target.group  # A GPU adds in short runs instead.
+    widens = widens and not target.is_gpu  # A GPU adds in short runs instead.
     return np.dtype(np.float64) if widens and type(node) is not TileSum else node.dtype
 
 
 class Planner(dict[Node, Node]):
-    """Maps each node to the one that is scheduled in its place."""
+    """Maps each node to the one that is scheduled in its place, using no library."""
 
     def __init__(self, target: Target) -> None:
         self.target, self.estimates = target, Estimates()
@@ -52,16 +48,13 @@ class Planner(dict[Node, Node]):
     def __missing__(self, node: Node) -> Node:
         planned, origin.line = node, node.line
         if type(node) is Reduction and not isinstance(node.source, Partials):
-            as_product = self._as_matrices(node) or by_strips(node, self.target)
-            planned = as_product or self._by_accumulation(node) or node
+            planned = self._as_product(node) or self._by_accumulation(node) or node
         elif isinstance(node, Scatter) or (
             isinstance(node, Sum) and any(isinstance(x, Scatter) for x in node.operands)
         ):
-            planned = plan_scatters(
-                node, self.collided, 0 if self.target.group else self.target.cores
-            )
-        elif isinstance(node, Call) and node.routine is GRAM:
-            planned = by_registers(as_plain_product(node), self.target, True) or with_signs(node)
+            planned = plan_scatters(node, self.collided, self._in_stretches)
+        elif isinstance(node, Call):
+            planned = self._routine(node)
         self[node] = node if planned is node else self[planned]
         self.originals[self[node]] = node
         return self[node]
@@ -69,51 +62,16 @@ class Planner(dict[Node, Node]):
     def collided(self, parts: Terms, size: int) -> Node:
         return collided(parts, size, self.estimates, self.target)
 
-    def _as_matrices(self, node: Reduction) -> Node | None:
-        product = node.source
-        if node.combine is not fn.add or product.function is not fn.multiply:
-            return None
-        a, b = product.operands
-        if not (isinstance(a, Gather) and isinstance(b, Gather) and node.dtype.kind == "f"):
-            return None
-        kept = [k for k in range(product.ndim) if k not in node.axes]
-        if min(b.read - a.read, default=0) < min(a.read - b.read, default=0):
-            a, b = b, a
-        batch = [k for k in kept if k in a.read and k in b.read]
-        rows, columns = [k for k in kept if k not in b.read], [k for k in kept if k not in a.read]
+    def _in_stretches(self, parts: Terms, size: int) -> list[Piece] | None:
+        return None
 
-        def extents(axes: list[int]) -> Shape:
-            return tuple(product.shape[k] for k in axes)
+    def _as_product(self, node: Reduction) -> Node | None:
+        return None
 
-        inner = list(node.axes)
-        m, n, depth = (math.prod(extents(axes)) for axes in (rows, columns, inner))
-        side, work = min(m, n, depth), m * n * depth
-        # Unlike a call of BLAS, a tile costs nothing to start, so a stack of small products counts.
-        suits_tiles = side >= _MIN_TILED_SIDE and product.size >= _MIN_BLAS_WORK
-        if suits_tiles and (tiled := by_registers(node, self.target)):
-            return tiled
-        if side < _MIN_BLAS_SIDE or work < _MIN_BLAS_WORK:
-            return None
-
-        def matrix(factor: Node, first: list[int], second: list[int]) -> Node:
-            """The factor as matrices, stored with its fastest axis last."""
-            order = [k for k in self.estimates.memory_order(factor) if k in first + second]
-            long = [k for k in order if product.shape[k] >= _MIN_BLAS_SIDE] or order
-            if long[-1] in first:
-                turned = stacked(factor, second, first)
-                return layout.transpose(turned, [*range(len(batch)), len(batch) + 1, len(batch)])
-            return stacked(factor, first, second)
-
-        def stacked(factor: Node, first: list[int], second: list[int]) -> Node:
-            shape = (*extents(batch), math.prod(extents(first)), math.prod(extents(second)))
-            return layout.reshape(build.keep_axes(factor, batch + first + second), shape)
-
-        operands = (matrix(a, rows, inner), matrix(b, inner, columns))
-        result = Call(operands, MATMUL, (*extents(batch), m, n), node.dtype)
-        order = batch + rows + columns
-        return build.spread(
-            layout.reshape(result, extents(order)), [kept.index(k) for k in order], node.shape
-        )
+    def _routine(self, node: Call) -> Node:
+        if node.routine in (CUMSUM, CUMSUM_FROM_END):
+            return running_sum(node.operands[0], node.ndim - 2, node.routine is CUMSUM_FROM_END)
+        return as_plain_product(with_signs(node)) if node.routine is GRAM else node
 
     def _by_accumulation(self, node: Reduction) -> Node | None:
         """A sum along the slowest axis streams through memory once, in a row for each task."""

@@ -31,17 +31,15 @@ from derivant.optimize.schedule.assembly import (
     short_axes,
 )
 from derivant.optimize.schedule.costs import Estimates
-from derivant.optimize.schedule.kernel import Target
-from derivant.optimize.schedule.stretches import by_owners
+from derivant.optimize.schedule.target import Target
 
 # Up to this many pieces are told apart by their formulas, rather than by listing their entries.
 _MAX_FORMULAS = 32
 # Rows of each task's own cost little if they are short, or if each place is hit this often.
 _MIN_OWNED_SIZE, _MAX_OWNED_HITS = 2**15, 8
-# A longer row does not stay in the cache while a window's offsets pass over it in turn.
-_MAX_SWEPT = 2**20
 
 Summer = Callable[[Terms, int], Node]
+Sharer = Callable[[Terms, int], list[Piece] | None]
 
 
 def _are_disjoint(parts: Terms) -> bool:
@@ -63,12 +61,12 @@ def _inverts_without_division(term: Term, shape: Shape) -> bool:
     return not any(isinstance(atom, Quotient) for atom in atoms)
 
 
-def _loop_order(term: Term, size: int) -> list[int]:
+def _loop_order(term: Term, is_cached: bool) -> list[int]:
     """The windows of a convolution overlap, so a store would wait on the one before it."""
     axes, (index,) = axes_of(term.domain), term.index
     sliding = [axis for axis in axes if index.is_affine and index.stride(axis) in (1, -1)]
     order = list(range(len(axes)))
-    if len(sliding) == 2 and size <= _MAX_SWEPT:
+    if len(sliding) == 2 and is_cached:
         order.sort(key=lambda k: (axes[k] in sliding, axes[k] in sliding and term.domain[k]))
     return order
 
@@ -76,8 +74,11 @@ def _loop_order(term: Term, size: int) -> list[int]:
 def collided(parts: Terms, size: int, estimates: Estimates, target: Target) -> Node:
     """The sum of terms with flat indices that may collide."""
     groups: dict[Shape, list[Piece]] = {}
-    for piece in [x for t in parts for x in pieces_of(t.value, t.index[0], _loop_order(t, size))]:
-        groups.setdefault(piece.domain, []).append(piece)
+    # A window's offsets can pass over the row in turn only if it stays in the cache.
+    is_cached = size * parts[0].value.dtype.itemsize <= target.cached_bytes
+    for term in parts:
+        for piece in pieces_of(term.value, term.index[0], _loop_order(term, is_cached)):
+            groups.setdefault(piece.domain, []).append(piece)
     combine, sums = build.for_dtype(fn.add, parts[0].value.dtype), []
     for domain, pieces in groups.items():
         work = math.prod(domain) * sum(estimates[piece.value].work + 16 for piece in pieces)
@@ -104,7 +105,7 @@ def _without_collisions(parts: Terms, size: int) -> tuple[Terms, Terms, np.ndarr
     return direct, rest, covered
 
 
-def _by_listing(parts: Terms, shape: Shape, summed: Summer, owners: int) -> Node:
+def _by_listing(parts: Terms, shape: Shape, summed: Summer, owned: Sharer) -> Node:
     size, dtype = math.prod(shape), parts[0].value.dtype
     apart = [p for t in parts for p in terms.unrolled(t, short_axes(t.domain))]
     parts = merging.merge(apart)
@@ -114,7 +115,7 @@ def _by_listing(parts: Terms, shape: Shape, summed: Summer, owners: int) -> Node
         # Padded to one box, the terms are the very sum being planned, which must not read itself.
         middle = len(apart) // 2
         halves = [terms.assemble(x, shape, dtype) for x in (apart[:middle], apart[middle:])]
-        return build.add_all([plan_scatters(half, summed, owners) for half in halves])
+        return build.add_all([plan_scatters(half, summed, owned) for half in halves])
     flat = [Term(t.masked_value, (ravel(t.index, shape),)) for t in parts]
     direct, rest, covered = _without_collisions(flat, size)
     stored = flat_pieces(direct, (size,))
@@ -128,8 +129,8 @@ def _by_listing(parts: Terms, shape: Shape, summed: Summer, owners: int) -> Node
     for own in keys:
         hit[own] = True
     is_widespread = _MIN_OWNED_SIZE <= size <= 2 * np.count_nonzero(hit)
-    suits_owners = owners and is_widespread and terms.entries(rest) <= _MAX_OWNED_HITS * size
-    if suits_owners and (added := by_owners(flat, size, owners)):
+    suits_owners = is_widespread and terms.entries(rest) <= _MAX_OWNED_HITS * size
+    if suits_owners and (added := owned(flat, size)):
         return Assembly((), tuple(added), True, (), shape)
     # The collisions are summed in a vector of just their own positions.
     places, slot = np.flatnonzero(hit), np.cumsum(hit) - 1
@@ -146,10 +147,10 @@ def _by_listing(parts: Terms, shape: Shape, summed: Summer, owners: int) -> Node
     return Assembly(stored + last, (), not (covered | hit).all(), (), shape)
 
 
-def plan_scatters(node: Node, summed: Summer, owners: int) -> Node:
+def plan_scatters(node: Node, summed: Summer, owned: Sharer) -> Node:
     """A node with the value of a scatter, or of a sum with scatters in it.
 
-    `summed` plans the terms that collide, unless that many `owners` can share out the result.
+    Terms that collide are `summed`, unless each core can add to a stretch that it has `owned`.
     """
     operands = node.operands if isinstance(node, Sum) else [node]
     dense = [operand for operand in operands if not isinstance(operand, Scatter)]
@@ -171,4 +172,4 @@ def plan_scatters(node: Node, summed: Summer, owners: int) -> Node:
             _inverts_without_division(term, node.shape) for term in formulas
         ):
             return build.add_all([*dense, *[_by_formulas([t], node.shape) for t in formulas]])
-    return build.add_all([*dense, _by_listing(parts, node.shape, summed, owners)])
+    return build.add_all([*dense, _by_listing(parts, node.shape, summed, owned)])

@@ -34,11 +34,14 @@ from derivant.expressions.index import (
     strides_of,
 )
 from derivant.expressions.interning import postorder
+from derivant.optimize.schedule.assembly import Tiles
+from derivant.optimize.schedule.cpu.cpu_plans import CpuPlanner
 from derivant.optimize.schedule.fusion import Fusion
-from derivant.optimize.schedule.gpu import GpuFusion, StandalonePlanner
+from derivant.optimize.schedule.gpu.gpu_plans import GpuFusion, GpuPlanner
 from derivant.optimize.schedule.groups import onward
-from derivant.optimize.schedule.kernel import Buffer, HostCall, Place, Repeat, Step, Target, View
-from derivant.optimize.schedule.registers import Tiles
+from derivant.optimize.schedule.kernel import Buffer, HostCall, Place, Repeat, Step, View
+from derivant.optimize.schedule.planning import Planner
+from derivant.optimize.schedule.target import Target
 
 # Inside a loop, launching tasks anew at every step must pay for more.
 _LOOP_CAUTION = 4
@@ -121,7 +124,8 @@ def _loop(scan: Scan, fusion: Fusion, context: Context) -> list[Step]:
     body, sources = scan.body, [fusion.place(operand) for operand in scan.operands]
     parts = [fusion.place(Part((scan,), k)) for k in range(len(body.outputs))]
     carries = body.inputs[: body.carries]
-    counter, counted = build.placeholder((), INDEX), Place(context.buffer(1, INDEX))
+    counter, counting = build.placeholder((), INDEX), context.buffer(1, INDEX)
+    counted = Place(counting)
     done = lookup(counted.memory, ZERO, max(scan.length, 1))
     halved = {x: context.buffer(2 * x.size, x.dtype) for x in carries if x.size >= _MIN_ALTERNATING}
 
@@ -150,7 +154,7 @@ def _loop(scan: Scan, fusion: Fusion, context: Context) -> list[Step]:
         inner = replace(context, target=context.target._replace(parallel_work=patient))
         repeated = lower(given, list(zip(body.outputs, writes)), inner)
         repeated += lower({**small, counter: counted}, advance, inner)
-        steps.append(Repeat(scan.length, repeated))
+        steps.append(Repeat(scan.length, counting, repeated))
     results = [(x, part) for x, part in zip(carries, parts) if x in halved]
     return steps + lower(state(fixed(scan.length)), results, context)
 
@@ -161,15 +165,13 @@ def lower(
     context: Context,
 ) -> list[Step]:
     """Steps that write each output to its place, from the places of the variables."""
-    kind = GpuFusion if context.target.group else Fusion
-    fusion = kind(context.target, context.buffer, dict(given.items()))
-    if not context.target.has_libraries:
-        fusion.planner = StandalonePlanner(context.target)
-    planner = fusion.planner
+    target, places = context.target, dict[Node, Place](given.items())
+    kind = GpuPlanner if target.is_gpu else CpuPlanner if target.has_libraries else Planner
+    planner = kind(target)
 
     @cache
     def views(node: Call) -> list[tuple[Node, Index]]:
-        return [_viewed(operand, fusion.places) for operand in node.operands]
+        return [_viewed(operand, places) for operand in node.operands]
 
     def operands(node: Node) -> list[Node]:
         needed = [base for base, _ in views(node)] if isinstance(node, Call) else node.operands
@@ -179,16 +181,16 @@ def lower(
         roots = []
         for output, place in outputs:
             node = _unshaped(planner[output], planner)
-            if node in fusion.places or isinstance(node, Constant) or place.start.terms:
+            if node in places or isinstance(node, Constant) or place.start.terms:
                 node = _copy(node)
             if node.size:
                 roots.append(node)
-                fusion.places[node] = place
+                places[node] = place
         order = postorder(roots, operands)
         held = [x for x in order if isinstance(x, Variable | Constant | Call | Part | Tiles)]
-        fusion.room_bytes = context.headroom * max(
-            [context.traffic_bytes, *[x.size * x.dtype.itemsize for x in held]]
-        )
+        largest = max([context.traffic_bytes, *[x.size * x.dtype.itemsize for x in held]])
+        room = context.headroom * largest
+        fusion = (GpuFusion if target.is_gpu else Fusion)(planner, context.buffer, places, room)
         for node in reversed(order):
             if isinstance(node, Part):
                 fusion.demands[node.scan] += fusion.readers(node)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import derivant as dv
-from derivant.backends import drivers
+from derivant.backends.opencl import drivers
 
 
 @pytest.fixture(autouse=True)

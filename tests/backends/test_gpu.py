@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import derivant as dv
-from derivant.backends import choice, drivers
+from derivant.backends import choice
+from derivant.backends.opencl import drivers
 
 X = np.linspace(0.1, 2, 5003)
 
@@ -18,7 +19,7 @@ def device(gpu_backend):
 
 @pytest.fixture
 def memory(device):
-    from derivant.backends.opencl import device_memory
+    from derivant.backends.opencl.queueing import device_memory
 
     return device_memory(device)
 
@@ -152,7 +153,7 @@ def test_a_small_problem_does_not_start_opencl(native_backend):
     script = """
 import os, sys, numpy as np, derivant as dv
 del os.environ["DERIVANT_BACKEND"]
-dv.backends.drivers.may_have_gpu = lambda: True
+dv.backends.opencl.drivers.may_have_gpu = lambda: True
 assert dv.jit(np.sin).submit(np.zeros(9)).result().sum() == 0 and "pyopencl" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -46,9 +46,9 @@ def test_a_small_device(tmp_path):
 
 def test_the_cpu_schedule_stays_in_bounds(tmp_path):
     prelude = """
-from derivant.backends import opencl
-from derivant.optimize.schedule.kernel import Target
-opencl._target = lambda *_: Target(2, 4, 2**8)
+from derivant.backends.opencl import queueing
+from derivant.optimize.schedule.target import Target
+queueing._target = lambda *_: Target(2, 4, 2**8)
 """
     names = ["elementwise", "sparse_stencil", "totals", "row_sums", "segment_sums", "all_pairs"]
     assert findings(tmp_path, names, prelude) == ""

@@ -14,15 +14,15 @@ import numpy as np
 import pyopencl as cl
 
 from derivant.backends import memory
-from derivant.backends.device_memory import Array, Buffer, DeviceMemory
-from derivant.backends.drivers import Device, is_forked, refuse_after_fork, undisturbed
 from derivant.backends.module import Launch, LibraryCall, Module, Window, launches, unrolled
+from derivant.backends.opencl.device_memory import Array, Buffer, DeviceMemory
+from derivant.backends.opencl.drivers import Device, is_forked, refuse_after_fork, undisturbed
 from derivant.backends.opencl_dialect import OpenCLC
 from derivant.backends.runtime import BYTE
 from derivant.expressions import timing
 from derivant.expressions.errors import DerivantError
-from derivant.optimize.schedule.kernel import Target
-from derivant.optimize.schedule.tiles import power_below
+from derivant.optimize.schedule.gpu.work_groups import power_below
+from derivant.optimize.schedule.target import Target
 
 # Optimising a longer source takes minutes.
 _MAX_OPTIMISED_LINES = 20_000
@@ -92,7 +92,7 @@ class OpenCLExecutable:
     def _launch(self, launch: Launch, buffers: Any, pending: Pending) -> None:
         kernel, sizes = (
             self._kernels[launch.name],
-            ((launch.tasks * launch.group,), (launch.group,)),
+            ((launch.tasks * launch.group_size,), (launch.group_size,)),
         )
         with self._lock:
             for k, block in enumerate(launch.blocks):
@@ -228,12 +228,14 @@ def _target(device: Device, as_gpu: bool) -> Target:
     blocks = handle.max_parameter_size // (handle.address_bits // 8)
     if not as_gpu:
         lanes = min(max(handle.native_vector_width_float // 2, 1), 8)
-        registers = 4 * lanes * (lanes > 2)
-        return Target(device.cores, lanes, 2**18, device.has_float64, registers, max_blocks=blocks)
+        # OpenCL does not tell, but every processor with 256-bit vectors has FMA.
+        facts = Target(device.cores, lanes, 2**18, device.has_float64, lanes > 2, 4 * lanes)
+        return facts._replace(max_blocks=blocks)
     # Some drivers take a little local memory for themselves. A reduction of each dtype must fit.
     local = min(handle.local_mem_size, 2**16) * 15 // 16
     most = min(handle.max_work_group_size, handle.max_work_item_sizes[0], local // 48, _MAX_GROUP)
-    return Target(device.cores, 1, 2**7, device.has_float64, 0, power_below(most), local, blocks)
+    facts = Target(device.cores, 1, 2**7, device.has_float64, is_gpu=True, max_blocks=blocks)
+    return facts._replace(group_size=power_below(most), local_bytes=local)
 
 
 class OpenCL:

@@ -7,8 +7,9 @@ from typing import NamedTuple
 from derivant.expressions.index import Axis, Index, axes_of, covering, fixed
 from derivant.expressions.interning import postorder
 from derivant.expressions.scalar import Fold, Load, Scalar, walk
-from derivant.optimize.schedule.kernel import Kernel, Store, Target, task_axis
+from derivant.optimize.schedule.kernel import Kernel, Store, task_axis
 from derivant.optimize.schedule.nests import Block, Loop, define
+from derivant.optimize.schedule.target import Target
 
 # Shorter folds are not worth a barrier.
 MIN_SHARED_FOLD = 16
@@ -142,13 +143,13 @@ def _staging(kernel: Kernel, loop: Loop, target: Target) -> Tiling | None:
     is_product, _, axes, alike = max(choices, key=lambda choice: choice[:2])
     rows = _power_above(axes[1].extent) if others else 1
     if not alike[0]:
-        rows = min(rows, max(target.group // _WARP, 1))
+        rows = min(rows, max(target.group_size // _WARP, 1))
     elif others:
-        rows = min(rows, power_below(math.isqrt(target.group))) if is_product else 1
-    columns = min(_power_above(column.extent), target.group // rows)
-    if columns * math.prod(axis.extent for axis in axes[1:]) * 4 < target.group:
+        rows = min(rows, power_below(math.isqrt(target.group_size))) if is_product else 1
+    columns = min(_power_above(column.extent), target.group_size // rows)
+    if columns * math.prod(axis.extent for axis in axes[1:]) * 4 < target.group_size:
         return None
-    items = [columns, target.group // columns] if others else [target.group]
+    items = [columns, target.group_size // columns] if others else [target.group_size]
     size = len(walk(store.value for store in kernel.stores))
     most = next((count for longest, count in _REGISTERS if size <= longest), 1)
     batch = Side(tuple(axis for axis in others if axis not in axes))
@@ -180,10 +181,10 @@ def tile(kernel: Kernel, target: Target) -> Tiling | None:
     if longest:
         if axes and (tiling := _staging(kernel, longest, target)):
             return tiling
-        spare = target.cores * target.group // points
+        spare = target.cores * target.group_size // points
         is_contiguous = runs_along(longest.folds, longest.axis, axes[-1:])
         wanted = max(spare, _WARP) if is_contiguous else spare if points < _WARP else 1
-        width = power_below(min(wanted, longest.axis.extent, target.group))
+        width = power_below(min(wanted, longest.axis.extent, target.group_size))
     if points * width == 1 and kernel.tasks == 1:
         return None
-    return Tiling((Side(axes, target.group // width),), width)
+    return Tiling((Side(axes, target.group_size // width),), width)

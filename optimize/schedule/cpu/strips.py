@@ -8,22 +8,21 @@ from derivant.computations import build
 from derivant.computations.nodes import Gather, Node, Reduction
 from derivant.expressions import functions as fn
 from derivant.expressions.index import covering, fixed, identity
-from derivant.optimize.schedule.assembly import Piece
-from derivant.optimize.schedule.factors import is_stored, strides_in_memory
-from derivant.optimize.schedule.kernel import Target
-from derivant.optimize.schedule.registers import Tiles, TileSum, tile_start
+from derivant.optimize.schedule.assembly import Piece, Tiles, TileSum
+from derivant.optimize.schedule.cpu.factors import is_stored, strides_in_memory
+from derivant.optimize.schedule.cpu.registers import tile_start
+from derivant.optimize.schedule.target import Target
 
 _MIN_MATRIX_SIZE = 2**9
-_MAX_MATRIX_BYTES = 2**21
 _MAX_SUMS = 12
 _ROWS = 4
 
 
 def by_strips(node: Reduction, target: Target) -> Node | None:
-    product, lanes = _factors_turned(node.source), target.lanes * 8 // node.dtype.itemsize
+    product, lanes = _factors_turned(node.source), target.lanes_of(node.dtype)
     is_dot = node.combine is fn.add and product.function is fn.multiply and node.dtype.kind == "f"
-    fits = _MIN_MATRIX_SIZE <= product.size <= _MAX_MATRIX_BYTES // node.dtype.itemsize
-    if not (is_dot and fits and target.registers and product.ndim == 2 and node.ndim == 1):
+    fits = _MIN_MATRIX_SIZE <= product.size <= 2 * target.core_cache_bytes // node.dtype.itemsize
+    if not (is_dot and fits and target.has_fma and product.ndim == 2 and node.ndim == 1):
         return None
     (summed,), (length,) = node.axes, node.shape
     vectors = [x for x in product.operands if isinstance(x, Gather) and x.read == {summed}]

@@ -1,37 +1,31 @@
 """Plans for a GPU, where a point is a work-item: many points, short sums, and no shared writes."""
 
 import math
-from collections.abc import Callable, Mapping
 
 import numpy as np
 
 from derivant.computations import build, layout, terms
-from derivant.computations.nodes import Call, Node, Reduction, origin
+from derivant.computations.nodes import Node, Reduction
 from derivant.computations.patterns import positions
-from derivant.computations.routines import CUMSUM, CUMSUM_FROM_END
 from derivant.computations.terms import Terms
-from derivant.expressions import functions as fn
 from derivant.expressions.index import (
     Index,
     Lookup,
-    Shape,
     axes_of,
     axes_read,
     clamp,
     covering,
-    identity,
-    ravel,
 )
 from derivant.expressions.tables import tabulate
-from derivant.optimize.gram import GRAM, as_plain_product, with_signs
 from derivant.optimize.schedule import costs
-from derivant.optimize.schedule.assembly import Assembly, pieces_of, short_axes
+from derivant.optimize.schedule.assembly import short_axes
 from derivant.optimize.schedule.elements import Read, enclosing
 from derivant.optimize.schedule.fusion import Fusion, Uses
+from derivant.optimize.schedule.gpu.work_groups import MIN_SHARED_FOLD
 from derivant.optimize.schedule.groups import Group
-from derivant.optimize.schedule.kernel import Buffer, Place, Target
 from derivant.optimize.schedule.planning import Planner
-from derivant.optimize.schedule.tiles import MIN_SHARED_FOLD
+from derivant.optimize.schedule.reshaping import buffered, materialised, only_below, resplit
+from derivant.optimize.schedule.target import Target
 
 # A device is busy with this many work-groups for each of its compute units.
 _GROUPS_PER_CORE = 16
@@ -40,58 +34,13 @@ _MIN_CHUNK = 256
 _MAX_SEGMENT = 32
 # Fewer chunks would be unrolled into one work-item.
 _MIN_CHUNKS = 8
-_SCAN_BLOCK = 16
 # A tile evaluates a staged value once for about this many uses. Costlier values are stored.
 _TILE_REUSE = 64
 _MAX_STAGED_COST = 8
 
 
 def _busy(target: Target) -> int:
-    return target.cores * _GROUPS_PER_CORE * target.group
-
-
-def _stored(*nodes: Node) -> Node:
-    """The nodes' entries, one after the other, in a buffer."""
-    pieces, size = [], 0
-    for node in nodes:
-        pieces += pieces_of(node, ravel(identity(node.shape), node.shape) + size)
-        size += node.size
-    return Assembly(tuple(pieces), (), False, (), (size,))
-
-
-def _kept(node: Node) -> Node:
-    return build.gather(_stored(node), (ravel(identity(node.shape), node.shape),), node.shape)
-
-
-def _along(node: Node, axis: int, extents: Shape, position: Callable[..., Index]) -> Node:
-    """The node with one axis replaced by some others, whose indices give the `position` on it."""
-    shape, end = (*node.shape[:axis], *extents, *node.shape[axis + 1 :]), axis + len(extents)
-    point = identity(shape)
-    return build.gather(node, (*point[:axis], position(*point[axis:end]), *point[end:]), shape)
-
-
-def _only_where(left: Index, right: Index, values: Node) -> Node:
-    """The values where left < right, and zero elsewhere."""
-    gap = build.coordinate(left - right, values.shape)
-    holds = build.apply(fn.less, gap, gap.literal(0, gap.dtype))
-    return build.apply(fn.where, holds, values, values.literal(0, values.dtype))
-
-
-def _running_sum(x: Node, axis: int, is_exclusive: bool = False) -> Node:
-    """Each block's own running sum, staged in local memory, plus the total of those before it."""
-    length = x.shape[axis]
-    block = min(length, _SCAN_BLOCK)
-    count = covering(length, block)
-    blocks = _along(x, axis, (count, block), lambda b, k: clamp(b * block + k, length))
-    pairs = _along(blocks, axis + 1, (block, block), lambda _, k: k)
-    i, k = identity(pairs.shape)[axis + 1 : axis + 3]
-    sums = build.total(_only_where(k, i + (not is_exclusive), pairs), [axis + 2])
-    if count > 1:
-        before = _running_sum(_kept(build.total(blocks, [axis + 1])), axis, is_exclusive=True)
-        sums = build.add_all([sums, _along(before, axis, (count, block), lambda b, _: b)])
-    point = identity(x.shape)
-    place = (*point[:axis], point[axis] // block, point[axis] % block, *point[axis + 1 :])
-    return build.gather(_stored(sums), (ravel(place, sums.shape),), x.shape)
+    return target.cores * _GROUPS_PER_CORE * target.group_size
 
 
 def _segment_sums(values: Node, places: np.ndarray, keys: np.ndarray, size: int) -> Node:
@@ -111,43 +60,19 @@ def _segment_sums(values: Node, places: np.ndarray, keys: np.ndarray, size: int)
     axes = axes_of(table.shape)
     entries = build.gather(values, (tabulate(table, axes),), table.shape)
     lengths = tabulate(np.bincount(chunk, minlength=table.shape[1]), axes[1:])
-    sums = build.total(_only_where(axes[0].index, lengths, entries), [0])
+    sums = build.total(only_below(axes[0].index, lengths, entries), [0])
     if not further.any():
         return sums
-    sums, long, (axis,) = _stored(sums), further[further > 0], axes_of((size,))
+    sums, long, (axis,) = buffered(sums), further[further > 0], axes_of((size,))
     owners = np.repeat(np.arange(len(long)), long)
-    rest = _stored(_segment_sums(sums, size + np.arange(len(owners)), owners, len(long)))
+    rest = buffered(_segment_sums(sums, size + np.arange(len(owners)), owners, len(long)))
     slot = tabulate(np.where(further, np.cumsum(further > 0) - 1, len(long)), [axis])
     theirs = build.gather(rest, (clamp(slot, len(long)),), (size,))
-    theirs = _only_where(slot, Index(len(long), ()), theirs)
+    theirs = only_below(slot, Index(len(long), ()), theirs)
     return build.add_all([layout.block(sums, [0], (size,)), theirs])
 
 
-class StandalonePlanner(Planner):
-    """Products and running sums as kernels, for a target that has no library for them."""
-
-    def __missing__(self, node: Node) -> Node:
-        if not isinstance(node, Call) or node.routine not in (CUMSUM, CUMSUM_FROM_END, GRAM):
-            return super().__missing__(node)
-        x, axis, origin.line = node.operands[0], node.ndim - 2, node.line
-
-        def backward(y: Node) -> Node:
-            return _along(y, axis, (y.shape[axis],), lambda i: i * -1 + (y.shape[axis] - 1))
-
-        if node.routine is CUMSUM:
-            planned = _running_sum(x, axis)
-        elif node.routine is CUMSUM_FROM_END:
-            planned = backward(_running_sum(backward(x), axis))
-        else:
-            planned = as_plain_product(with_signs(node))
-        self[node] = self[planned]
-        return self[node]
-
-    def _as_matrices(self, node: Reduction) -> None:
-        return None
-
-
-class GpuPlanner(StandalonePlanner):
+class GpuPlanner(Planner):
     def _by_accumulation(self, node: Reduction) -> Node | None:
         """Work-items keep a few totals in registers. More totals are summed in chunks."""
         if len(short_axes(node.shape)) == node.ndim:
@@ -159,15 +84,15 @@ class GpuPlanner(StandalonePlanner):
             return None
         step = max(source.shape[axis] // max(chunks, _MIN_CHUNKS), 1)
         chunks, tail = divmod(source.shape[axis], step)
-        cut = _along(source, axis, (chunks, step), lambda chunk, k: chunk * step + k)
+        cut = resplit(source, axis, (chunks, step), lambda chunk, k: chunk * step + k)
         cut = layout.transpose(cut, [axis, *[k for k in range(cut.ndim) if k != axis]])
         partial = build.reduce(node.combine, cut, [k + 1 for k in node.axes])
         if isinstance(partial, Reduction):
             self[partial] = partial
-        total = build.reduce(node.combine, _kept(partial), [0])
+        total = build.reduce(node.combine, materialised(partial), [0])
         if not tail:
             return total
-        rest = _along(source, axis, (tail,), lambda k: k + chunks * step)
+        rest = resplit(source, axis, (tail,), lambda k: k + chunks * step)
         return build.apply(node.combine, total, build.reduce(node.combine, rest, node.axes))
 
     def collided(self, parts: Terms, size: int) -> Node:
@@ -180,21 +105,12 @@ class GpuPlanner(StandalonePlanner):
             return super().collided(parts, size)
         keys = np.concatenate([positions(term, (size,)) for term in static])
         order = np.argsort(keys, kind="stable")
-        sums = _segment_sums(_stored(*[term.value for term in static]), order, keys[order], size)
+        sums = _segment_sums(buffered(*[term.value for term in static]), order, keys[order], size)
         rest = [term for term in parts if not term.is_static]
         return build.add_all([sums, super().collided(rest, size)]) if rest else sums
 
 
 class GpuFusion(Fusion):
-    def __init__(
-        self,
-        target: Target,
-        allocate: Callable[[int, np.dtype], Buffer],
-        given: Mapping[Node, Place],
-    ) -> None:
-        super().__init__(target, allocate, given)
-        self.planner = GpuPlanner(target)
-
     def _read(self, group: Group, read: Read) -> None:
         """There are no loops over the domain to move a value out of."""
         own = axes_of(group.domain or ())

@@ -11,9 +11,8 @@ from derivant.computations.terms import Terms, entries
 from derivant.expressions.index import Shape, axes_of, compose, identity
 from derivant.expressions.tables import tabulate
 from derivant.optimize.schedule.assembly import Piece
+from derivant.optimize.schedule.costs import MAX_REPETITION
 
-# How many times an element may be computed, on average.
-MAX_REPETITION = 1.125
 _MIN_ELEMENTS_PER_CORE = 256
 # One core may add the entries of small kinds alone, up to one in this many.
 _MAX_SERIAL_SHARE = 8

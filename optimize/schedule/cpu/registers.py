@@ -24,17 +24,20 @@ from derivant.expressions.index import (
     unravel,
 )
 from derivant.expressions.tables import tabulate
-from derivant.optimize.schedule.assembly import Assembly, Partials, Piece, pieces_of
-from derivant.optimize.schedule.factors import distinct_size, scaled_in_place, strides_in_memory
-from derivant.optimize.schedule.kernel import Target
-from derivant.optimize.schedule.tile_shapes import Tile, best_tile
+from derivant.optimize.schedule.assembly import (
+    Assembly,
+    PartialTiles,
+    Piece,
+    Tiles,
+    TileSum,
+    pieces_of,
+)
+from derivant.optimize.schedule.cpu.factors import distinct_size, scaled_in_place, strides_in_memory
+from derivant.optimize.schedule.cpu.tile_shapes import Tile, best_tile
+from derivant.optimize.schedule.target import Target
 
 # Beyond this, BLAS's blocking for every level of cache wins, unless the result itself is cached.
 _MAX_WORK = 2**31
-# The part of the vector operand that a row of tiles shares should stay in the second-level cache.
-_PANEL_BYTES = 2**19
-_MAX_SLAB_BYTES = 2**24
-_MAX_ACCUMULATED_BYTES = 2**21 + 2**19
 _MIN_DEPTH, _MIN_SLABS_PER_CORE = 96, 4
 # Rows further apart than this fall into few cache sets, and defeat the prefetcher.
 _MAX_STRIDE_BYTES = 512
@@ -58,26 +61,19 @@ def _packed(factor: Node, axis: int, step: int, summed: Shape) -> tuple[Node, li
     return Assembly(tuple(pieces), (), False, (), shape), order
 
 
-def _thin_slabs(node: Reduction, is_symmetric: bool) -> int:
+def _panels(size_bytes: int, target: Target) -> int:
+    """How many parts that much must be cut into, for each to stay in a core's cache."""
+    return covering(size_bytes, target.core_cache_bytes // 2)
+
+
+def _thin_slabs(node: Reduction, is_symmetric: bool, target: Target) -> int:
     """How many slabs keep both factors in the cache, if a small result lets them be that thin."""
-    if node.ndim > 2 or node.size * node.dtype.itemsize > _MAX_ACCUMULATED_BYTES:
+    if node.ndim > 2 or node.size * node.dtype.itemsize > 2.5 * target.core_cache_bytes:
         return 0
     sizes = list(map(distinct_size, node.source.operands))[is_symmetric:]
-    wanted = covering(sum(sizes) * node.dtype.itemsize, _PANEL_BYTES)
+    wanted = _panels(sum(sizes) * node.dtype.itemsize, target)
     depth = node.source.size // node.size
     return min(wanted, depth // _MIN_DEPTH, node.source.shape[node.axes[0]])
-
-
-class TileSum(Reduction):
-    """A tile's sum of products, which accumulates in its own precision as BLAS does."""
-
-
-class Tiles(Assembly):
-    """Its pieces fill the registers, so they have a kernel to themselves."""
-
-
-class PartialTiles(Partials):
-    """Tiles that are added to a row for each task, likewise in a kernel to themselves."""
 
 
 class _Tiling:
@@ -88,17 +84,17 @@ class _Tiling:
     that reach the upper triangle are numbered.
     """
 
-    def __init__(self, node: Reduction, tile: Tile, is_symmetric: bool, cores: int) -> None:
-        self.node, self.shape, self.cores = node, node.source.shape, cores
+    def __init__(self, node: Reduction, tile: Tile, is_symmetric: bool, target: Target) -> None:
+        self.node, self.shape, self.cores = node, node.source.shape, target.cores
         self.steps = {tile.row_axis: tile.rows, tile.lane_axis: tile.width}
         self.kept = [k for k in range(node.source.ndim) if k not in node.axes]
         self.counts = {k: covering(self.shape[k], self.steps.get(k, 1)) for k in self.kept}
         panel_bytes = node.source.size // node.size * tile.width * node.dtype.itemsize
-        affordable = max(1, _MAX_SLAB_BYTES // (node.size * node.dtype.itemsize))
+        affordable = max(1, 2 * target.cached_bytes // (node.size * node.dtype.itemsize))
         extent = self.shape[node.axes[0]]
-        least = min(covering(panel_bytes, _PANEL_BYTES), affordable, extent)
-        thin = _thin_slabs(node, is_symmetric)
-        self.accumulates = thin >= _MIN_SLABS_PER_CORE * cores
+        least = min(_panels(panel_bytes, target), affordable, extent)
+        thin = _thin_slabs(node, is_symmetric, target)
+        self.accumulates = thin >= _MIN_SLABS_PER_CORE * self.cores
         least = thin if self.accumulates else least
         self.slabs = min(range(least, min(2 * least, extent + 1)), key=lambda k: extent % k)
         self.depths = (extent // self.slabs, *[self.shape[k] for k in node.axes[1:]])
@@ -214,13 +210,13 @@ def by_registers(node: Node, target: Target, is_symmetric: bool = False) -> Node
 
     A result that `is_symmetric` is a stack of matrices, whose other axes both gathers read.
     """
-    if type(node) is not Reduction or not target.registers:
+    if type(node) is not Reduction or not target.has_fma:
         return None
-    lanes = target.lanes * 8 // node.dtype.itemsize
+    lanes = target.lanes_of(node.dtype)
     tile = best_tile(node, lanes, target.registers)
     if tile is None:
         return None
-    tiling = _Tiling(node, tile, is_symmetric, target.cores)
+    tiling = _Tiling(node, tile, is_symmetric, target)
     a, b = map(build.varying, node.source.operands)
     matrices = math.prod(tiling.shape[k] for k in tiling.kept if k in a and k in b)
     if node.source.size > (1 + is_symmetric) * matrices * _MAX_WORK and not tiling.accumulates:

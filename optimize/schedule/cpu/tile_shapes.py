@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from derivant.computations.nodes import Gather, Reduction
 from derivant.expressions.index import covering
-from derivant.optimize.schedule.factors import strides_in_memory
+from derivant.optimize.schedule.cpu.factors import strides_in_memory
 
 _MAX_ROWS = 12
 # Moving an element to another layout takes as long as this many multiply-adds.
