@@ -1,7 +1,5 @@
 """A schedule as source text plus a list of actions: plain data, which a runtime loads and runs."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence

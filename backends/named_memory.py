@@ -186,7 +186,7 @@ def attach(name: str) -> np.ndarray:
             if not _try_lock(file.fileno()):
                 segment = _Segment(file.fileno(), 0)
                 return _array(segment, name, *_read_header(name, segment))
-        except (ValueError, KeyError, TypeError):
+        except ValueError, KeyError, TypeError:
             raise DerivantError(
                 f"The header of the shared array {name!r} is damaged.", "Create it again."
             ) from None

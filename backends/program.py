@@ -1,7 +1,5 @@
 """A compiled graph: arrays in, arrays and sparse matrices out."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 

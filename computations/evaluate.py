@@ -38,7 +38,7 @@ def _window(array: np.ndarray, index: IndexMap, shape: Shape) -> np.ndarray:
     """An affine gather, as a view."""
     steps = list(zip(index, array.strides))
     strides = [sum((i.stride(axis) or 0) * step for i, step in steps) for axis in axes_of(shape)]
-    corner = array[(*[slice(entry.offset, None) for entry in index], ...)]  # type: ignore[arg-type]
+    corner = array[(*[slice(entry.offset, None) for entry in index], ...)]  # type: ignore[index]
     return as_strided(corner, shape, strides)
 
 

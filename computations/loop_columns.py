@@ -5,8 +5,6 @@ never meet in one entry share an array instead: a batch of independent trajector
 arrays as one of them has inputs, and its derivative keeps its pattern.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
@@ -73,9 +71,9 @@ def _reached(
                 edges.append(found + np.array([[first[slot]], [first[k]]]))
             if k < body.carries:
                 edges.append(np.arange(x.size) + np.array([[first[k]], [first[outputs[k]]]]))
-    flow = _matrix(edges, (first[-1], first[-1]))
+    flow = _matrix(edges, (int(first[-1]),) * 2)
     flow = flow.T.tocsr() if back else flow
-    pattern = fresh = _matrix(given, (first[-1], math.prod(tail)))
+    pattern = fresh = _matrix(given, (int(first[-1]), math.prod(tail)))
     # A step is two hops: from the inputs to the outputs, and on to the next step's carries.
     for hop in range(2 * node.length - 1):
         fresh = (flow @ fresh) > pattern

@@ -1,7 +1,5 @@
 """Building loops. A `Scan` is closed; a `Loop` is the open form in which one is made or changed."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from derivant.computations import build, layout

@@ -4,8 +4,6 @@ Construct them through `build`, which keeps them in normal form. The first field
 tuple of operands.
 """
 
-from __future__ import annotations
-
 import math
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence

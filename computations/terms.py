@@ -6,8 +6,6 @@ A derivative's index is its row followed by its column. The functions here act o
 dimensions and carry the rest along, so they serve derivatives and plain sparse tensors alike.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Where two index maps agree: solved in closed form where possible, else by a join of tables."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence

@@ -1,7 +1,5 @@
 """What a scalar function is, and the small language that its rules are written in."""
 
-from __future__ import annotations
-
 import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

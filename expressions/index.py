@@ -1,7 +1,5 @@
 """Integer index expressions: a constant plus multiples of atoms, with known bounds."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property, lru_cache

@@ -8,11 +8,9 @@ from _weakref import _remove_dead_weakref  # type: ignore[attr-defined]
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
-
-T = TypeVar("T")
 
 
 class _Entry(weakref.ref):
@@ -110,7 +108,7 @@ def uncollected() -> Iterator[None]:
             gc.enable()
 
 
-def postorder(roots: Iterable[T], children: Callable[[T], Sequence[T]]) -> list[T]:
+def postorder[T](roots: Iterable[T], children: Callable[[T], Sequence[T]]) -> list[T]:
     """Everything reachable from `roots`, once each, children first, without recursion."""
     order: list[T] = []
     seen: set[T] = set()

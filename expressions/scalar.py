@@ -1,7 +1,5 @@
 """Scalar expression trees: what a kernel computes at one point of its loops."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
 from typing import Any

@@ -1,7 +1,5 @@
 """`Tensor`: a mutable handle on an immutable node, which behaves as a NumPy array does."""
 
-from __future__ import annotations
-
 import math
 import operator
 from collections.abc import Iterator, Sequence

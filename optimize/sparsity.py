@@ -1,7 +1,5 @@
 """The pattern of a sparse result, read off its index maps, and the graph of its CSR values."""
 
-from __future__ import annotations
-
 import math
 from typing import TYPE_CHECKING, NamedTuple
 

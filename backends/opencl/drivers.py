@@ -1,7 +1,5 @@
 """Finding OpenCL devices, and starting their drivers without side effects on the process."""
 
-from __future__ import annotations
-
 import ctypes
 import glob
 import os

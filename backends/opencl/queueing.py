@@ -1,7 +1,5 @@
 """The OpenCL back end. CPU devices work in the host's own arrays; others in copies of them."""
 
-from __future__ import annotations
-
 import atexit
 import math
 import threading

@@ -3,15 +3,12 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Generic, TypeVar
 
 from derivant.computations.nodes import Node
 from derivant.expressions.errors import DerivantError
 
-T = TypeVar("T")
 
-
-class Record(Generic[T]):
+class Record[T]:
     """Items go to the innermost block that collects them, if there is one."""
 
     def __init__(self, name: str) -> None:
@@ -31,7 +28,7 @@ class Record(Generic[T]):
             self._items.reset(token)
 
 
-REFUSALS: Record["Refusal"] = Record("refusals")
+REFUSALS: Record[Refusal] = Record("refusals")
 # Graphs whose indices must be in range, although simplifying or differentiating may drop the read.
 INDICES: Record[Node] = Record("indices")
 

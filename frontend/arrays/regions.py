@@ -1,7 +1,5 @@
 """Regions: the places of an array that a read or a write touches, as an index map."""
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

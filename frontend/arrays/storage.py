@@ -5,8 +5,6 @@ loop of element reads and writes never forms the whole array. That is formed on 
 scatters: what still shows of each layer.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 from weakref import WeakKeyDictionary

@@ -1,7 +1,5 @@
 """The operators, methods and protocols of an array, each handed to the function that it means."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from functools import cache

@@ -1,7 +1,5 @@
 """Views: arrays that read and write another array's storage."""
 
-from __future__ import annotations
-
 import math
 
 from derivant.arrays.regions import Point, Region

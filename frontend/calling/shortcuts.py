@@ -3,8 +3,6 @@
 Each takes the positional arguments, and gives NotImplemented if they or the captures have changed.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 

@@ -4,8 +4,6 @@ One thread starts all submitted calls, in order. On an OpenCL device it only enq
 their results carry the events that later calls wait for.
 """
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor

@@ -1,7 +1,5 @@
 """The formula tree, and the notations that spell each of its forms as text and as LaTeX."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Sequence

@@ -46,7 +46,7 @@ def _packed(row: list, wanted: Mapping, sizes: Mapping) -> dict:
     return {key: start(run) + offset for run in runs for key, offset in run.items()}
 
 
-def place(
+def place[Key: Hashable](
     sizes: Mapping[Key, Point], edges: Iterable[tuple[Key, Key]], top_row: Collection[Key] = ()
 ) -> tuple[dict[Key, Box], dict[tuple[Key, Key], list[Point]], Point]:
     """Each box, the points that each edge passes on its way round other boxes, and the extent."""

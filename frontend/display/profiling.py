@@ -1,7 +1,5 @@
 """Where the time went: a tree of calls, compile stages and kernels, and the user's own samples."""
 
-from __future__ import annotations
-
 import json
 import math
 import os

@@ -129,7 +129,7 @@ class Selection(ArraySurface):
             )
         return function(self.values, inner, where=self.condition, **options)
 
-    def __getitem__(self, key: Any) -> "Selection":
+    def __getitem__(self, key: Any) -> Selection:
         """Any index that leaves the axis of unknown length whole, as the first."""
         first, *rest = key if isinstance(key, tuple) else (key,)
         is_basic = all(k is None or isinstance(k, int | np.integer | slice) for k in rest)

@@ -4,8 +4,6 @@ Reading visits each distinct object once and never compares, prints or hashes a 
 since SymPy does those recursively and without regard to sharing.
 """
 
-from __future__ import annotations
-
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Stand-ins for NumPy, SciPy, `math` and the builtins."""
 
-from __future__ import annotations
-
 import builtins
 import functools
 import inspect

@@ -4,8 +4,6 @@ A mirror hands out stand-ins for what is read, turns each read into a guard, and
 itself until they are committed.
 """
 
-from __future__ import annotations
-
 import contextlib
 import copy as copy_module
 from collections import Counter, OrderedDict, defaultdict, deque

@@ -1,14 +1,12 @@
 """One run of a function on tensors, with the stand-ins and guards that belong to it."""
 
-from __future__ import annotations
-
 import enum
 import sys
 import threading
 import types
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -18,8 +16,6 @@ from derivant.tensor import Tensor, holds_tensor
 from derivant.tracing import failures, guards, libraries, ownership, randomness, twins
 from derivant.tracing.guards import Guard
 from derivant.tracing.mirrors import DICTS, Mirror, SequenceMirror, watched_dict
-
-T = TypeVar("T")
 
 _IMMUTABLE = (float, int, str, complex, bytes, types.NoneType, np.number, np.bool_, np.dtype, range)
 _INERT = (*_IMMUTABLE, Tensor, slice, types.EllipsisType, types.CodeType)
@@ -39,12 +35,12 @@ def current() -> Trace | None:
     return _local.trace
 
 
-def stand_in(value: T) -> T:
+def stand_in[T](value: T) -> T:
     """What the current trace uses in place of `value`."""
     return _local.trace.stand_in(value) if _local.trace else value
 
 
-def call(function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+def call[T](function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
     """Call the user's function as part of the current trace, or as a trace of its own."""
     if trace := _local.trace:
         return trace.stand_in(function)(*args, **kwargs)
@@ -73,7 +69,7 @@ class Trace:
         self._pending: list[tuple[Callable[[Any], Any], Any]] = []
         self.reads_the_world = False
 
-    def run(self, body: Callable[[], T]) -> T:
+    def run[T](self, body: Callable[[], T]) -> T:
         outer, _local.trace = _local.trace, self
         running.append(self)
         seeds = randomness.global_seeds()

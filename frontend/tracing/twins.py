@@ -1,7 +1,5 @@
 """Stand-ins for the user's functions, modules, classes and objects."""
 
-from __future__ import annotations
-
 import abc
 import functools
 import types

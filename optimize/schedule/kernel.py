@@ -1,7 +1,5 @@
 """What a schedule is made of: kernels, library calls, loops, and the memory between them."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The loop nest of a kernel: each value in the outermost loop that can hold it."""
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -44,7 +44,7 @@ def _regular_box(values: np.ndarray, axes: Sequence[Axis]) -> Box | None:
     """A thick box in which the values are affine."""
     middle, box = [axis.extent // 2 for axis in axes], {}
     for k, axis in enumerate(axes):
-        line = values[(*middle[:k], slice(None), *middle[k + 1 :])]  # type: ignore[arg-type]
+        line = values[(*middle[:k], slice(None), *middle[k + 1 :])]  # type: ignore[index]
         slope = line[middle[k]] - line[middle[k] - 1]
         run = _thick_run(line == line[middle[k]] + slope * (np.arange(axis.extent) - middle[k]))
         if run is None:

@@ -1,7 +1,5 @@
 """Which loops of a nest run in SIMD lanes."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from derivant.expressions import functions as fn

@@ -51,7 +51,7 @@ def _segment_sums(values: Node, places: np.ndarray, keys: np.ndarray, size: int)
     the values of another level.
     """
     counts = np.bincount(keys, minlength=size)
-    width = int(min(counts.max(), 2 * covering(len(keys), size), _MAX_SEGMENT))
+    width = min(int(counts.max()), 2 * covering(len(keys), size), _MAX_SEGMENT)
     further = np.maximum(-(-counts // width) - 1, 0)
     number, row = np.divmod(np.arange(len(keys)) - (np.cumsum(counts) - counts)[keys], width)
     chunk = np.where(number, size + (np.cumsum(further) - further)[keys] + number - 1, keys)
