@@ -61,7 +61,12 @@ def odd(name, function, limit, counts):
     return text, quotient, of_square(lambda x: x**3 / function(x)), 0, limit**2, counts
 
 
+def erfc_excess(x):
+    return mp.erfc(x) * mp.exp(x * x) * (1 + 2 * x) - 1
+
+
 # The meaning of P, P itself, what makes its error relative, its range, and its lengths.
+# A pair is for float64 and float32.
 FITS = {
     "EXP": (
         "exp(x) = 1 + x + x^2 P(x)",
@@ -88,7 +93,34 @@ FITS = {
         lambda z: z,
         0, 0.795**2, (6, 3),
     ),
-    "TANH": odd("tanh", mp.tanh, 0.3467, (8, 4)),
+    "TANH": odd("tanh", mp.tanh, 0.4467, (9, 4)),
+    "EXPM1": (
+        "expm1(x) = x + x^2 P(x)",
+        lambda x: (mp.expm1(x) - x) / x**2,
+        lambda x: x**2 / mp.expm1(x),
+        -0.3467, 0.3467, (11, 5),
+    ),
+    "ARCTAN": odd("arctan", mp.atan, 1, (19, 8)),
+    "ARCSIN": odd("arcsin", mp.asin, 0.5, (12, 5)),
+    "CBRT": ("cbrt(x) = P(x)", mp.cbrt, lambda x: 1 / mp.cbrt(x), 0.707, 1.415, (6, 3)),
+    "ERF": (
+        "erf(x) = x + x P(x^2)",
+        of_square(lambda x: mp.erf(x) / x - 1),
+        of_square(lambda x: x / mp.erf(x)),
+        0, 1, (12, 6),
+    ),
+    "LOG_ERFC": (
+        "erf(1 + x) = 1 - exp(P(x))",
+        lambda x: mp.log(mp.erfc(1 + x)),
+        lambda x: mp.erfc(1 + x) + 1e-14,
+        0, (5, 3), (17, 6),
+    ),
+    "ERFC": (
+        "erfc(x) = exp(-x^2) (1 + u P(2 u - 1)) / (1 + 2 x), u = x / (x + 3)",
+        lambda t: erfc_excess(3 * (1 + t) / (1 - t)) * 2 / (1 + t),
+        lambda t: (1 + t) / 2,
+        -1, (0.81, 0.58), (23, 9),
+    ),
 }  # fmt: skip
 
 HEAD = '''"""Minimax polynomials, from the constant term up, by the size of a float in bytes.
@@ -101,8 +133,9 @@ tests/expressions/fit_polynomials.py writes this file.
 def entry(name):
     meaning, function, weigh, low, high, counts = FITS[name]
     lines, errors = [], []
-    for count, dtype in zip(counts, (np.float64, np.float32)):
-        found, error = fit(function, weigh, mp.mpf(low), mp.mpf(high), count, dtype)
+    highs = high if isinstance(high, tuple) else (high, high)
+    for end, count, dtype in zip(highs, counts, (np.float64, np.float32)):
+        found, error = fit(function, weigh, mp.mpf(low), mp.mpf(end), count, dtype)
         numbers = textwrap.wrap(" ".join(f"{c!s}," for c in found), 92)
         lines += [f"    {dtype().itemsize}: (", *[" " * 8 + line for line in numbers], "    ),"]
         errors.append(f"{float(error):.1e}")

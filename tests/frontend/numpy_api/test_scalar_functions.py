@@ -13,6 +13,8 @@ FLOATS = [0.0, -0.0, 1, -1, 0.5, -0.5, 2, -3, 0.1, 0.9, 2.5, -7.25, 30, -30, 1e-
 FLOATS += [np.inf, -np.inf, np.nan]
 # These take a condition or an extent first, or do nothing alone; whole programs cover them.
 SKIPPED = {"where", "mask", "cast", "wrap_index", "truncating_divide"}
+# Only the vector functions use these.
+SKIPPED |= {"fused_multiply_add", "reinterpret", "shift_left", "shift_right"}
 # One formula gives every order, and the lower ones stand for these.
 SKIPPED |= {f"polygamma{order}" for order in range(3, 9)}
 ON_INTEGERS = "add subtract multiply negative maximum minimum absolute sign fmod remainder".split()  # noqa: SIM905
