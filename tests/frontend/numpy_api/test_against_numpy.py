@@ -25,8 +25,7 @@ def ufunc_case(name):
 
 UFUNCS = [name for name, f in IMPLEMENTATIONS.by_name.items() if isinstance(f, Elementwise)]
 ALL_CASES = CASES + [ufunc_case(name) for name in UFUNCS if name != "numpy.invert"]
-if hasattr(np, "matvec"):  # New in NumPy 2.2.
-    ALL_CASES += ["np.matvec(T, A[0])", "np.vecmat(c[:, 0], T)"]
+ALL_CASES += ["np.matvec(T, A[0])", "np.vecmat(c[:, 0], T)"]
 
 
 def parts(result):
@@ -70,6 +69,8 @@ DIFFERENCES = {
     r"ndimage": {"infinities", "nan", "length 0"},
     # SciPy returns a Python float.
     r"scipy.linalg.(norm|det)": {"float32"},
+    # SciPy gives an empty array for the integral over one point, which is 0.
+    r"simpson.*x=": {"length 1"},
     # Refused.
     r"reflect_type": {"length 1"},
     r"convolve2d|toeplitz|take.*wrap|norm.S": {"length 0"},
@@ -140,7 +141,7 @@ def test_first_and_second_derivatives(case):
 
 def test_every_function_has_a_case():
     elsewhere = "put put_along_axis putmask copyto fill_diagonal invert"  # test_writes
-    available = IMPLEMENTATIONS.by_name.keys() - {"numpy.matvec", "numpy.vecmat"}
+    available = IMPLEMENTATIONS.by_name
     text = " ".join(ALL_CASES).replace("np.", "numpy.")
     missing = [
         name
