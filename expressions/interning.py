@@ -2,6 +2,7 @@
 
 import gc
 import hashlib
+import os
 import threading
 import weakref
 from _weakref import _remove_dead_weakref  # type: ignore[attr-defined]
@@ -96,16 +97,36 @@ def _number(value: Any, dtype: np.dtype) -> Data:
     return data(np.asarray(value).astype(dtype))
 
 
+# The threads that are to turn the collector on again.
+_pausers: set[int] = set()
+
+
 @contextmanager
 def uncollected() -> Iterator[None]:
     """Pause the cycle collector, whose scans of a growing graph cost as much as building it."""
-    was_on = gc.isenabled()
-    gc.disable()
+    if not gc.isenabled():
+        yield
+        return
     try:
+        _pausers.add(threading.get_ident())
+        gc.disable()
         yield
     finally:
-        if was_on:
-            gc.enable()
+        gc.enable()
+        _pausers.discard(threading.get_ident())
+
+
+def _forget_other_threads() -> None:
+    """In a forked child they are gone, and would never release the lock or end their pause."""
+    global _lock
+    _lock = threading.RLock()
+    if gone := _pausers - {threading.get_ident()}:
+        _pausers.difference_update(gone)
+        gc.enable()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_other_threads)
 
 
 def postorder[T](roots: Iterable[T], children: Callable[[T], Sequence[T]]) -> list[T]:

@@ -1,9 +1,13 @@
 import gc
+import os
 import pickle
+import subprocess
+import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pytest
 
 from derivant.computations import build
 from derivant.expressions import functions as fn
@@ -69,3 +73,23 @@ def test_unpickling_interns():
 def test_a_walk_is_deep_and_visits_shared_items_once():
     order = postorder([50_000], lambda n: [k for k in (n - 1, n - 2) if k >= 0])
     assert order == list(range(50_001))
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_fork_while_another_thread_builds():
+    code = """
+import gc, os, threading
+from derivant.expressions import interning
+inside, forked = threading.Event(), threading.Event()
+def build():
+    with interning.uncollected(), interning._lock:
+        inside.set()
+        forked.wait()
+threading.Thread(target=build).start()
+inside.wait()
+if not os.fork():
+    os._exit(not (gc.isenabled() and interning._lock.acquire(timeout=10)))
+forked.set()
+raise SystemExit(os.wait()[1] != 0)
+"""
+    subprocess.run([sys.executable, "-W", "ignore", "-c", code], check=True, timeout=120)
