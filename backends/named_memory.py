@@ -1,20 +1,17 @@
 """Named shared memory: NumPy arrays that unrelated processes of one user see without a copy.
 
-A segment is a file in a private folder of /dev/shm: a page of header, then the data. Its creator
-holds a lock on it, which the system drops however the process ends, so a segment without a lock
-is abandoned.
+A segment is a page of header, then the data. Each kind of system keeps segments in its own way.
 """
 
-import errno
 import json
 import math
 import mmap
 import operator
 import os
 import re
-import stat
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+import sys
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -23,16 +20,13 @@ from numpy.typing import DTypeLike
 from derivant.backends.memory import providing
 from derivant.expressions.errors import DerivantError
 
-ROOT = "/dev/shm"
+if sys.platform == "win32":
+    from derivant.backends import windows_segments as segments
+else:
+    from derivant.backends import posix_segments as segments
+
 FORMAT_VERSION = 1
-_HEADER_BYTES = mmap.ALLOCATIONGRANULARITY
-
-_locks: set[int] = set()  # the descriptors that mark this process's segments as alive
-
-
-def _drop_inherited_locks() -> None:
-    while _locks:
-        os.close(_locks.pop())
+_HEADER_BYTES = mmap.PAGESIZE
 
 
 class _Segment(mmap.mmap):
@@ -49,60 +43,6 @@ def _check_name(name: str) -> None:
         )
 
 
-def _try_lock(descriptor: int, wait: bool = False) -> bool:
-    import fcntl
-
-    with suppress(BlockingIOError):
-        fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-        return True
-    return False
-
-
-@contextmanager
-def _folder() -> Iterator[str]:
-    """This user's folder, locked, so that no one sees a segment half made."""
-    if not os.path.isdir(ROOT):
-        raise DerivantError(f"Shared arrays need {ROOT}, which this system does not have.")
-    path = os.path.join(ROOT, f"derivant-{os.geteuid()}")
-    with suppress(FileExistsError):
-        os.mkdir(path, 0o700)
-    found = os.lstat(path)
-    if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.geteuid() or found.st_mode & 0o077:
-        raise DerivantError(f"{path} is not a folder private to this user.", "Remove it.")
-    descriptor = os.open(path, os.O_RDONLY)
-    _locks.add(descriptor)
-    try:
-        _try_lock(descriptor, wait=True)
-        yield path
-    finally:
-        _locks.discard(descriptor)
-        os.close(descriptor)
-
-
-def _reclaim_abandoned() -> None:
-    with _folder() as folder:
-        for entry in os.scandir(folder):
-            with suppress(FileNotFoundError), open(entry, "rb") as file:
-                if _try_lock(file.fileno()):
-                    os.unlink(entry)
-
-
-def _remove(path: str, lock: int) -> None:
-    with suppress(FileNotFoundError):
-        if os.path.samestat(os.stat(path), os.fstat(lock)):
-            os.unlink(path)
-    _locks.discard(lock)
-    os.close(lock)
-
-
-def _reserve(descriptor: int, size: int) -> None:
-    """Claim every page now: touching one that the system cannot supply kills the process."""
-    space = os.fstatvfs(descriptor)
-    if space.f_blocks and size > space.f_bavail * space.f_frsize:
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-    os.posix_fallocate(descriptor, 0, size)
-
-
 def _array(segment: _Segment, name: str, shape: Sequence[int], dtype: np.dtype) -> np.ndarray:
     segment.name = name
     return np.ndarray(shape, dtype, segment, _HEADER_BYTES)
@@ -114,31 +54,19 @@ def _create(name: str, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
 
     size = _HEADER_BYTES + math.prod(shape) * dtype.itemsize
     header = {"derivant": FORMAT_VERSION, "shape": shape, "dtype": dtype.str}
-    with _folder() as folder:
-        path = os.path.join(folder, name)
-        try:
-            lock = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
-        except FileExistsError:
-            raise DerivantError(
-                f"The name {name!r} is taken by a shared array that is still in use.",
-                f"Open that one with dv.attach({name!r}), or choose another name.",
-            ) from None
-        _locks.add(lock)
-        try:
-            _try_lock(lock)
-            _reserve(lock, size)
-            os.write(lock, json.dumps(header).encode() + b"\n")
-            with open(path, "r+b") as file:  # opened anew, or the mapping would hold the lock
-                segment = _Segment(file.fileno(), size)
-        except BaseException as error:
-            _remove(path, lock)
-            if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.ENOMEM):
-                raise DerivantError(
-                    f"{ROOT} has no room for the shared array {name!r} of {size:,} bytes.",
-                    f"Close other shared arrays, or enlarge {ROOT} (in Docker: --shm-size).",
-                ) from None
-            raise
-    segment.remove = Finalize(segment, _remove, (path, lock), exitpriority=0)
+    try:
+        segment, remove = segments.create(_Segment, name, size, json.dumps(header).encode() + b"\n")
+    except FileExistsError:
+        raise DerivantError(
+            f"The name {name!r} is taken by a shared array that is still in use.",
+            f"Open that one with dv.attach({name!r}), or choose another name.",
+        ) from None
+    except MemoryError as remedy:
+        raise DerivantError(
+            f"There is no room for the shared array {name!r} of {size:,} bytes.",
+            f"Close other shared arrays, or {remedy}.",
+        ) from None
+    segment.remove = Finalize(segment, remove, exitpriority=0)
     return _array(segment, name, shape, dtype)
 
 
@@ -156,7 +84,7 @@ def shared_array(name: str, shape: int | Sequence[int], dtype: DTypeLike = float
             f"A shared array cannot have shape {lengths} and dtype {dtype}.",
             "Give lengths of 0 or more, and a numeric or boolean dtype.",
         )
-    _reclaim_abandoned()
+    segments.reclaim_abandoned()
     return _create(name, lengths, dtype)
 
 
@@ -177,19 +105,13 @@ def _read_header(name: str, segment: _Segment) -> tuple[list[int], np.dtype]:
 def attach(name: str) -> np.ndarray:
     """The array that a running process made with `shared_array`. Attaching never removes it."""
     _check_name(name)
-    with (
-        _folder() as folder,
-        suppress(FileNotFoundError),
-        open(os.path.join(folder, name), "r+b") as file,
-    ):
-        try:
-            if not _try_lock(file.fileno()):
-                segment = _Segment(file.fileno(), 0)
-                return _array(segment, name, *_read_header(name, segment))
-        except ValueError, KeyError, TypeError:
-            raise DerivantError(
-                f"The header of the shared array {name!r} is damaged.", "Create it again."
-            ) from None
+    try:
+        if (segment := segments.find(_Segment, name)) is not None:
+            return _array(segment, name, *_read_header(name, segment))
+    except ValueError, KeyError, TypeError:
+        raise DerivantError(
+            f"The header of the shared array {name!r} is damaged.", "Create it again."
+        ) from None
     raise DerivantError(
         f"There is no shared array named {name!r}.",
         "Its creator must be a running process of the same user that still holds the array.",
@@ -227,9 +149,5 @@ class NamedMemory:
 
 def shared_results() -> AbstractContextManager:
     """A block in which compiled calls return shared arrays. `shared_name` gives their names."""
-    _reclaim_abandoned()
+    segments.reclaim_abandoned()
     return providing(NamedMemory())
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_drop_inherited_locks)

@@ -14,22 +14,33 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import derivant as dv
-from derivant.backends import named_memory
 
-pytestmark = pytest.mark.skipif(not os.path.isdir("/dev/shm"), reason="needs /dev/shm")
+if sys.platform != "linux":
+    pytest.skip("tests/portability.py checks other systems", allow_module_level=True)
+
+from derivant.backends import posix_segments as segments
 
 
 @pytest.fixture(autouse=True)
 def folder(monkeypatch):
     """Each test has a folder of its own, apart from the user's arrays."""
-    with tempfile.TemporaryDirectory(dir="/dev/shm") as root:
-        monkeypatch.setattr(named_memory, "ROOT", root)
+    with tempfile.TemporaryDirectory(dir=segments.ROOT) as root:
+        monkeypatch.setattr(segments, "ROOT", root)
         yield Path(root, f"derivant-{os.geteuid()}")
 
 
+@pytest.fixture(params=["own", "macos"])
+def system(request, monkeypatch):
+    """What is done on macOS works on Linux too."""
+    if request.param == "macos":
+        monkeypatch.setattr(segments, "IS_LINUX", False)
+        monkeypatch.delattr(os, "posix_fallocate")
+
+
 def python(code):
-    start = "import os, numpy as np, derivant as dv, derivant.backends.named_memory as m"
-    return [sys.executable, "-c", f"{start}\nm.ROOT = {named_memory.ROOT!r}\n{code}"]
+    start = "import os, numpy as np, derivant as dv, derivant.backends.posix_segments as m"
+    settings = f"m.ROOT, m.IS_LINUX = {segments.ROOT!r}, {segments.IS_LINUX}"
+    return [sys.executable, "-c", f"{start}\n{settings}\n{code}"]
 
 
 def run(code):
@@ -39,7 +50,7 @@ def run(code):
 
 @pytest.mark.parametrize("shape", [(), (0, 3), 5, (2, 3)])
 @pytest.mark.parametrize("dtype", [float, np.float32, bool, ">i2"])
-def test_a_segment_knows_its_shape_and_dtype(shape, dtype):
+def test_a_segment_knows_its_shape_and_dtype(shape, dtype, system):
     made, seen = dv.shared_array("a", shape, dtype), dv.attach("a")
     assert type(seen) is np.ndarray
     assert_array_equal(seen, np.zeros(shape, dtype), strict=True)
@@ -79,14 +90,14 @@ def test_the_creator_alone_removes_it(folder):
     assert not (folder / "a").exists()
 
 
-def test_it_outlives_a_forked_child_and_ends_with_its_creator(folder):
+def test_it_outlives_a_forked_child_and_ends_with_its_creator(folder, system):
     run(
         "a = dv.shared_array('a', 3)\nif not os.fork(): raise SystemExit\nos.wait(); dv.attach('a')"
     )
     assert not list(folder.iterdir())
 
 
-def test_what_a_killed_creator_left_is_reclaimed(folder):
+def test_what_a_killed_creator_left_is_reclaimed(folder, system):
     code = "a, b = dv.shared_array('a', 3), dv.shared_array('b', 3); a[:] = 1; print(); input()"
     with subprocess.Popen(python(code), stdin=subprocess.PIPE, stdout=subprocess.PIPE) as creator:
         creator.stdout.readline()
@@ -97,7 +108,7 @@ def test_what_a_killed_creator_left_is_reclaimed(folder):
     with pytest.raises(dv.DerivantError, match="no shared array named 'a'"):
         dv.attach("a")
     again = dv.shared_array("a", 2)
-    assert not again.any() and os.listdir(folder) == ["a"]
+    assert not again.any() and len(os.listdir(folder)) == 1
 
 
 @pytest.mark.parametrize("name", ["", "..", "../a", "a/b", "/a", "a\0", "a\n", "a" * 300, 3])
@@ -155,3 +166,75 @@ def test_a_block_shares_all_results(folder, backend):
         dv.shared_name(double(x))
     del inside
     assert not list(folder.iterdir())
+
+
+def test_many_results_under_a_limit_on_open_files(system, numpy_backend):
+    run(f"""
+import resource
+resource.setrlimit(resource.RLIMIT_NOFILE, ({64 if segments.IS_LINUX else 1024}, 1024))
+double = dv.jit(lambda x: 2 * x)
+with dv.shared_results():
+    results = [double(np.full(2, k)) for k in range(600)]
+seen = [dv.attach(dv.shared_name(result)) for result in results]
+assert [x[1] for x in seen] == list(range(0, 1200, 2))
+files = []
+try:
+    while True:
+        files.append(open(os.devnull))
+except OSError:
+    files.pop().close()
+try:
+    dv.shared_array("a", 1)
+except dv.DerivantError as error:
+    assert "too many open files" in str(error)
+else:
+    raise AssertionError
+""")
+
+
+def test_a_killed_creators_child_does_not_keep_the_name(system):
+    code = """
+a = dv.shared_array("a", 3)
+if os.fork():
+    os._exit(0)
+print(flush=True)
+input()
+"""
+    with subprocess.Popen(python(code), stdin=subprocess.PIPE, stdout=subprocess.PIPE) as creator:
+        creator.stdout.readline()
+        creator.wait()
+        with pytest.raises(dv.DerivantError, match="no shared array"):
+            dv.attach("a")
+        creator.stdin.write(b"\n")
+
+
+def test_a_fork_while_another_thread_creates_an_array():
+    run("""
+import signal, threading
+inside, forked, reserve = threading.Event(), threading.Event(), m._reserve
+m._reserve = lambda *args: (inside.set(), forked.wait(), reserve(*args))
+threading.Thread(target=dv.shared_array, args=("a", 1)).start()
+inside.wait()
+child = os.fork()
+forked.set()
+signal.alarm(60)
+b = dv.shared_array(f"b{child}", 1)
+os._exit(child and os.wait()[1] != 0)
+""")
+
+
+def test_format_1_as_the_first_release_writes_and_reads_it(folder):
+    import fcntl
+
+    header = b'{"derivant": 1, "shape": [2], "dtype": "<f8"}\n'
+    contents = header.ljust(mmap.PAGESIZE, b"\0") + np.array([3.0, 4.0]).tobytes()
+    folder.mkdir(0o700)
+    with open(folder / "old", "wb", buffering=0) as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        file.write(contents)
+        new = dv.shared_array("new", 2)
+        new[:] = dv.attach("old")
+    with open(folder / "new", "rb") as file:
+        assert file.read() == contents
+        with pytest.raises(BlockingIOError):
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
