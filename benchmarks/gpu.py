@@ -5,6 +5,7 @@ import os
 
 import numpy as np
 
+from . import report
 from .workload import Contender
 
 LIBRARIES = ("jax", "torch")
@@ -60,4 +61,34 @@ def measure_card(median_time) -> dict:
     cl.enqueue_fill_buffer(queue, source, np.uint8(1), 0, size)
     seconds = median_time(lambda: cl.enqueue_copy(queue, target, source).wait())
     rates = {"bandwidth": 2 * size / seconds, "float64": math.inf, "float32": math.inf}
-    return {"card": queue.device.name.strip(), **rates}
+    return {"card": queue.device.name.strip(), "driver": queue.device.driver_version, **rates}
+
+
+def kernel_times(fn, args) -> dict[str, float]:
+    """The seconds that each kernel runs in one call, by the card's own clock."""
+    import derivant as dv
+
+    with dv.profile() as profile:
+        fn(*args)
+    return {entry.name: entry.seconds for entry in profile.kernels().entries}
+
+
+def markdown(results: dict, rows: list[report.Row]) -> str:
+    machine, lines = results["machine"], []
+    for row in rows:
+        ours, fastest = row.ours["opencl"], [row.fastest(library) for library in LIBRARIES]
+        kernels = sum(ours["kernels"].values()) if "kernels" in ours else None
+        times = [row.peers.get(who, {}).get("time") for who in fastest] + [
+            ours.get("time"),
+            kernels,
+        ]
+        ratio = report.times(row.ratio("opencl"))
+        lines.append([row.family, row.name, *map(report.seconds, times), ratio])
+    header = ["family", "workload", "JAX", "PyTorch", "Derivant", "in kernels", "ratio"]
+    place = machine.get("error") or (
+        f"{machine['card']}, driver {machine['driver']}, "
+        f"where a copy moves {machine['bandwidth'] / 1e9:.0f} GB/s"
+    )
+    problems = [f"- Not counted: {problem}" for row in rows for problem in row.problems()]
+    title = f"Scale {results['scale']:g}, on {place}. A ratio is the faster peer's time over ours."
+    return "\n\n".join([title, report.table(header, lines), "\n".join(problems)])

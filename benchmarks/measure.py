@@ -3,7 +3,8 @@
     python -m benchmarks.measure FILE WORKLOAD SCALE CONTENDER    # a contender
     python -m benchmarks.measure FILE                             # the machine
 
-Either writes a JSON record to FILE. With BENCHMARK_GPU set, it is of the card.
+Either writes a JSON record to FILE. With BENCHMARK_GPU set, it is of the card. Once it has set up,
+it leaves FILE empty, and waits for the end of its standard input before it times anything.
 """
 
 import importlib
@@ -86,7 +87,12 @@ def fingerprint(array) -> dict:
     }
 
 
-def measure_contender(name: str, scale: str, who: str) -> dict:
+def await_turn(record: Path) -> None:
+    record.touch()
+    sys.stdin.read()
+
+
+def measure_contender(record: Path, name: str, scale: str, who: str) -> dict:
     library, _, variant = who.partition("-")
     for module in IMPORTS.get(who, IMPORTS[library]):
         importlib.import_module(module)
@@ -95,25 +101,30 @@ def measure_contender(name: str, scale: str, who: str) -> dict:
     start = time.perf_counter()
     fn, args, read = Contender(*workload.derivant(variant)) if ours else workload.peers[who]()
     compiled = fn
-    if os.environ.get("BENCHMARK_GPU"):
+    if on_card := os.environ.get("BENCHMARK_GPU"):
         fn, args, read = gpu.on_card(library, fn, args, read)
     result = fn(*args)
     setup = time.perf_counter() - start
 
     del result  # so that its memory can be used again, as in a solver's loop
-    seconds = median_time(fn, args)
     outputs = leaves(read(fn(*args)))
+    prints = [fingerprint(array) for array in outputs]
+    size = sum(map(size_in_bytes, [*workload.args, *outputs]))
+    del outputs
+    await_turn(record)
     return {
-        "time": seconds,
+        "time": median_time(fn, args, 0.3 if on_card else 0.7),
         "setup": setup,
-        "outputs": [fingerprint(array) for array in outputs],
-        "bytes": sum(map(size_in_bytes, [*workload.args, *outputs])),
+        "outputs": prints,
+        "bytes": size,
         "workspace": int(compiled.program(*args).workspace_bytes) if ours else None,
+        "kernels": gpu.kernel_times(fn, args) if ours and on_card else None,
     }
 
 
-def measure_machine() -> dict:
+def measure_machine(record: Path) -> dict:
     """Bytes read and written a second by a copy, and operations a second by BLAS, on all cores."""
+    await_turn(record)
     if os.environ.get("BENCHMARK_GPU"):
         return gpu.measure_card(median_time)
     cores = os.cpu_count()
@@ -127,5 +138,6 @@ def measure_machine() -> dict:
 
 
 if __name__ == "__main__":
-    path, *task = sys.argv[1:]
-    Path(path).write_text(json.dumps(measure_contender(*task) if task else measure_machine()))
+    path, task = Path(sys.argv[1]), sys.argv[2:]
+    path.write_text(json.dumps((measure_contender if task else measure_machine)(path, *task)))
+    os._exit(0)  # Some libraries take a second to shut down.
