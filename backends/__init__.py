@@ -1,7 +1,8 @@
 """Running a graph: as OpenCL kernels, as native code, or in NumPy.
 
 `compile_graph` takes a graph and hands on a `Program`, which takes arrays and returns arrays.
-`printer` spells a schedule in one of the `dialects`; `memory` owns the buffers.
+`lowering` turns its schedule into the kernel form, `rendering` spells that, and `native` or
+`opencl` compiles and runs it. `memory` owns the buffers.
 """
 
 from derivant.backends.compiler import compile_graph

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from derivant.backends.native import native
 from derivant.backends.opencl import drivers
 from derivant.backends.opencl.drivers import Device
 from derivant.backends.runtime import Runtime
@@ -122,6 +121,12 @@ def _opencl(graph: Sequence[Node], devices: Sequence[Device], context: Any = Non
     return opencl(able[0], able[0].kind == "gpu" or bool(schedule), context)
 
 
+def _native() -> Runtime:
+    from derivant.backends.native.execution import native
+
+    return native()
+
+
 def _suitable(graph: Sequence[Node], reason: str) -> tuple[Runtime, str]:
     devices = matching_devices()
     if len({device.kind for device in devices}) > 1:
@@ -140,12 +145,7 @@ def choose(backend: str | None, graph: Sequence[Node]) -> tuple[Runtime | None, 
     if backend == "numpy":
         return None, reason
     if backend == "native":
-        if runtime := native():
-            return runtime, reason
-        raise DerivantError(
-            'backend="native" needs a C compiler, and there is none.',
-            "Install GCC or Clang, set CC to one, or name no back end.",
-        )
+        return _native(), reason
     if place := resident.get():
         return _opencl(graph, [place[0]], place[1]), "its arguments or results are on this device"
     if backend:
@@ -159,9 +159,4 @@ def choose(backend: str | None, graph: Sequence[Node]) -> tuple[Runtime | None, 
         if any(device.has_float64 or not _needs_float64(graph) for device in gpus):
             return _opencl(graph, gpus), why
         reason = reason if pays else why
-    if runtime := native():
-        return runtime, reason
-    try:
-        return _suitable(graph, "there is no C compiler")
-    except DerivantError:
-        return None, "there is neither a C compiler nor a suitable OpenCL device"
+    return _native(), reason

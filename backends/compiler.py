@@ -7,7 +7,7 @@ import numpy as np
 
 from derivant.backends import cache
 from derivant.backends.choice import choose
-from derivant.backends.module import KernelInfo, Module, generate
+from derivant.backends.generation import Generated
 from derivant.backends.numpy_runtime import Interpreter
 from derivant.backends.program import Description, Program, Signature
 from derivant.computations import build, layout
@@ -85,12 +85,12 @@ def compile_graph(
     if runtime is None:
         arrays = [(node.shape, node.dtype) for node in optimized()]
         signature = Signature(arrays, matrices, [*checks.values()])
-        description = Description("numpy", f"NumPy {np.__version__}", reason, optimized, list)
+        description = Description("numpy", f"NumPy {np.__version__}", reason, optimized, None)
         return Program(inputs, outputs, signature, Interpreter(inputs, optimized()), description)
 
     @functools.cache
-    def generated() -> tuple[Module, list[KernelInfo]]:
-        return generate(inputs, optimized(), runtime.dialect(), runtime.target)
+    def generated() -> Generated:
+        return Generated(inputs, optimized(), runtime.target, runtime.language)
 
     with span("cache"):
         key = cache.fingerprint([*inputs, *values], len(inputs), list(sparse), runtime.key)
@@ -100,13 +100,11 @@ def compile_graph(
         with span("load"):
             executable = runtime.load(module, binary)
     else:
-        module = generated()[0]
+        module = generated().module
         with span("build"):
-            executable, binary = runtime.build(module)
+            executable, binary = runtime.build(generated())
         with span("cache"):
             cache.write(key, (module, binary))
     signature = Signature(module.outputs, matrices, [*checks.values()])
-    description = Description(
-        runtime.name, runtime.device, reason, optimized, lambda: generated()[1]
-    )
+    description = Description(runtime.name, runtime.device, reason, optimized, generated)
     return Program(inputs, outputs, signature, executable, description)

@@ -43,7 +43,6 @@ def in_blocks(outputs: Sequence[Node]) -> Sequence[Node]:
 
 
 class Interpreter:
-    source = ""
     direct: Callable[..., Any] | None = None
 
     def __init__(self, inputs: Sequence[Variable], outputs: Sequence[Node]) -> None:

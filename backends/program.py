@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from derivant.backends import memory
-from derivant.backends.module import KernelInfo
+from derivant.backends.generation import Generated, KernelInfo
 from derivant.backends.runtime import Executable
 from derivant.computations.nodes import Node, Variable
 from derivant.expressions import timing
@@ -33,7 +33,8 @@ class Description(NamedTuple):
     device: str
     reason: str
     optimized: Callable[[], list[Node]]
-    kernels: Callable[[], list[KernelInfo]]
+    # None on NumPy, which has no kernels.
+    generated: Callable[[], Generated] | None
 
 
 class Program:
@@ -46,9 +47,8 @@ class Program:
         description: Description,
     ) -> None:
         self.inputs, self.graph, self.signature = list(inputs), list(graph), signature
-        self.backend, self.device, self.reason, self._optimized, self._kernels = description
-        self.executable, self.source = executable, executable.source
-        self.workspace_bytes = executable.workspace_bytes
+        self.backend, self.device, self.reason, self._optimized, self._generated = description
+        self.executable, self.workspace_bytes = executable, executable.workspace_bytes
         self._is_plain = not signature.checks and not any(signature.matrices)
         self._templates = [shape and _empty_matrix(shape) for shape in signature.matrices]
 
@@ -71,7 +71,11 @@ class Program:
 
     @property
     def kernels(self) -> list[KernelInfo]:
-        return self._kernels()
+        return self._generated().kernels if self._generated else []
+
+    @property
+    def source(self) -> str:
+        return self._generated().source if self._generated else ""
 
     def __call__(self, arrays: Sequence[np.ndarray], out: Sequence[Any] | None = None) -> list:
         if timing.collectors:

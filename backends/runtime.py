@@ -5,15 +5,13 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from derivant.backends.dialects import Dialect
+from derivant.backends.generation import Generated
 from derivant.backends.module import Module
+from derivant.backends.rendering.c_family import CFamily
 from derivant.optimize.schedule.target import Target
-
-BYTE = np.dtype(np.uint8)
 
 
 class Executable(Protocol):
-    source: str
     workspace_bytes: int
     # Takes the arguments themselves and returns the results, or NotImplemented if they do not fit.
     direct: Callable[..., Any] | None
@@ -31,9 +29,11 @@ class Runtime(Protocol):
     # Everything besides the graph that its code depends on.
     key: tuple
 
-    def dialect(self) -> Dialect: ...
+    @property
+    def language(self) -> type[CFamily]:
+        """What its kernels are shown in."""
 
-    def build(self, module: Module) -> tuple[Executable, bytes]:
+    def build(self, generated: Generated) -> tuple[Executable, bytes]:
         """Compile the module. The bytes are what `load` needs to do without the compiler."""
 
     def load(self, module: Module, binary: bytes) -> Executable: ...

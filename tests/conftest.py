@@ -6,15 +6,12 @@ import tempfile
 import pytest
 
 import derivant as dv
-from derivant.backends.native import native
 
 _CACHE = tempfile.TemporaryDirectory(prefix="derivant-tests-")
 os.environ["DERIVANT_CACHE_DIR"] = _CACHE.name
 
 DRIVERS = {device.name.split()[0].split("(")[0].lower(): device.name for device in dv.devices()}
-TARGETS = {"numpy": {"DERIVANT_BACKEND": "numpy"}}
-if native():
-    TARGETS["native"] = {"DERIVANT_BACKEND": "native"}
+TARGETS = {name: {"DERIVANT_BACKEND": name} for name in ("numpy", "native")}
 for driver, name in DRIVERS.items():
     TARGETS[driver] = {"DERIVANT_BACKEND": "opencl", "DERIVANT_DEVICE": name}
 if DRIVERS:
@@ -23,8 +20,8 @@ if DRIVERS:
 
 
 def pytest_sessionstart(session):
-    if os.environ.get("CI") and not (DRIVERS and native()):
-        raise pytest.UsageError("CI needs an OpenCL device and a C compiler.")
+    if os.environ.get("CI") and not DRIVERS:
+        raise pytest.UsageError("CI needs an OpenCL device.")
 
 
 def _use(target, monkeypatch):
@@ -49,8 +46,6 @@ def compiled_backend(request, monkeypatch):
 @pytest.fixture
 def native_backend(monkeypatch):
     """For checks of the schedule, which the compiled back ends share."""
-    if "native" not in TARGETS:
-        pytest.skip("no C compiler")
     return _use("native", monkeypatch)
 
 

@@ -12,7 +12,7 @@ import pyopencl as cl
 import pyopencl.array
 import pyopencl.tools
 
-from derivant.backends.runtime import BYTE
+from derivant.backends.lowering.instructions import BYTE
 from derivant.expressions.errors import DerivantError
 from derivant.expressions.index import Shape
 

@@ -12,11 +12,12 @@ import numpy as np
 import pyopencl as cl
 
 from derivant.backends import memory
-from derivant.backends.module import Launch, LibraryCall, Module, Window, launches, unrolled
+from derivant.backends.generation import Generated
+from derivant.backends.lowering.instructions import BYTE
+from derivant.backends.module import BlockView, Launch, LibraryCall, Module, launches, unrolled
 from derivant.backends.opencl.device_memory import Array, Buffer, DeviceMemory
 from derivant.backends.opencl.drivers import Device, is_forked, refuse_after_fork, undisturbed
-from derivant.backends.opencl_dialect import OpenCLC
-from derivant.backends.runtime import BYTE
+from derivant.backends.rendering.opencl_c import OpenCLC
 from derivant.expressions import timing
 from derivant.expressions.errors import DerivantError
 from derivant.optimize.schedule.gpu.work_groups import power_below
@@ -46,20 +47,20 @@ def _apart(inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
     return kept
 
 
-def _extent(window: Window) -> tuple[int, int]:
-    """The first byte that the window covers, and how many."""
-    if 0 in window.shape:
-        return window.offset, 0
-    reaches = [(n - 1) * stride for n, stride in zip(window.shape, window.strides)]
-    first = window.offset + sum(min(reach, 0) for reach in reaches)
-    return first, sum(map(abs, reaches)) + window.dtype.itemsize
+def _extent(view: BlockView) -> tuple[int, int]:
+    """The first byte that the view covers, and how many."""
+    if 0 in view.shape:
+        return view.offset, 0
+    reaches = [(n - 1) * stride for n, stride in zip(view.shape, view.strides)]
+    first = view.offset + sum(min(reach, 0) for reach in reaches)
+    return first, sum(map(abs, reaches)) + view.dtype.itemsize
 
 
 def _detached(call: LibraryCall) -> LibraryCall:
-    """The same call, with each window in a block of its own: the operands', then the result's."""
+    """The same call, with each view in a block of its own: the operands', then the result's."""
     *operands, result = [
-        window._replace(block=k, offset=window.offset - _extent(window)[0])
-        for k, window in enumerate([*call.operands, call.result])
+        view._replace(block=k, offset=view.offset - _extent(view)[0])
+        for k, view in enumerate([*call.operands, call.result])
     ]
     return call._replace(operands=tuple(operands), result=result)
 
@@ -69,7 +70,7 @@ class OpenCLExecutable:
 
     def __init__(self, runtime: OpenCL, module: Module, program: cl.Program) -> None:
         self.runtime, self.module = runtime, module
-        self.source, self.workspace_bytes = module.source, module.workspace_bytes
+        self.workspace_bytes = module.workspace_bytes
         actions, entries = unrolled(module.actions, once=True), launches(module)
         self._kernels = {x.name: cl.Kernel(program, x.name) for x in entries}
         self._detached = {id(x): _detached(x) for x in actions if isinstance(x, LibraryCall)}
@@ -199,11 +200,11 @@ class OpenCLExecutable:
         return buffer
 
     def _on_host(self, call: LibraryCall, buffers: Sequence[Buffer]) -> None:
-        """Bring only the call's own windows to the host, and its result back."""
-        device, windows = self.runtime.memory, [*call.operands, call.result]
-        blocks = [memory.POOL.empty((_extent(window)[1],), BYTE) for window in windows]
-        for block, window in zip(blocks, call.operands):
-            device.download(block, buffers[window.block], _extent(window)[0])
+        """Bring only the call's own views to the host, and its result back."""
+        device, views = self.runtime.memory, [*call.operands, call.result]
+        blocks = [memory.POOL.empty((_extent(view)[1],), BYTE) for view in views]
+        for block, view in zip(blocks, call.operands):
+            device.download(block, buffers[view.block], _extent(view)[0])
         self._detached[id(call)](blocks)
         device.upload(buffers[call.result.block], blocks[-1], call.result.offset)
 
@@ -238,6 +239,7 @@ def _target(device: Device, as_gpu: bool) -> Target:
 
 class OpenCL:
     name = "opencl"
+    language = OpenCLC
 
     def __init__(self, device: Device, as_gpu: bool, context: cl.Context | None) -> None:
         handle = self.handle = device.handle
@@ -247,11 +249,8 @@ class OpenCL:
         self.memory = device_memory(device, context)
         self.queue, self.context = self.memory.queue, self.memory.queue.context
 
-    def dialect(self) -> OpenCLC:
-        return OpenCLC()
-
-    def _built(self, module: Module, program: cl.Program) -> OpenCLExecutable:
-        options = ["-w"] + ["-cl-opt-disable"] * (module.source.count("\n") > _MAX_OPTIMISED_LINES)
+    def _built(self, module: Module, program: cl.Program, lines: int = 0) -> OpenCLExecutable:
+        options = ["-w"] + ["-cl-opt-disable"] * (lines > _MAX_OPTIMISED_LINES)
         try:
             return OpenCLExecutable(self, module, program.build(options, cache_dir=False))  # type: ignore[arg-type]
         except cl.Error as error:
@@ -260,11 +259,12 @@ class OpenCL:
                 'Choose another device with DERIVANT_DEVICE, or use backend="native" or "numpy".',
             ) from error
 
-    def build(self, module: Module) -> tuple[OpenCLExecutable, bytes]:
+    def build(self, generated: Generated) -> tuple[OpenCLExecutable, bytes]:
         refuse_after_fork()
         with undisturbed():
-            program = cl.Program(self.context, module.source)
-            return self._built(module, program), bytes(program.binaries[0])
+            program = cl.Program(self.context, generated.source)
+            executable = self._built(generated.module, program, generated.source.count("\n"))
+            return executable, bytes(program.binaries[0])
 
     def load(self, module: Module, binary: bytes) -> OpenCLExecutable:
         refuse_after_fork()

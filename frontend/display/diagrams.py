@@ -7,7 +7,7 @@ import networkx as nx
 
 from derivant import optimize
 from derivant.backends import Program
-from derivant.backends.module import KernelInfo
+from derivant.backends.generation import KernelInfo
 from derivant.computations.nodes import Constant, Gather, Node, Reduction, Sum, Variable, walk
 from derivant.display.drawing import draw
 from derivant.display.formulas import kind_of

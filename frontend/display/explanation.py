@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from derivant.backends import Program
-from derivant.backends.module import KernelInfo
+from derivant.backends.generation import KernelInfo
 from derivant.display.pages import Markup, View, code, colour, counted, element, note
 
 # Longer source starts folded, and much longer source is not worth highlighting.

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from derivant.computations.nodes import Node, Variable
 from derivant.optimize.schedule.assembly import TileSum
 from derivant.optimize.schedule.buffers import lay_out
-from derivant.optimize.schedule.kernel import Kernel, Place, Schedule, Step, operations_of
+from derivant.optimize.schedule.kernel import Kernel, Location, Schedule, Step, operations_of
 from derivant.optimize.schedule.sequencing import Context, lower
 from derivant.optimize.schedule.target import Target
 
@@ -24,7 +24,7 @@ _MAX_EXTRA_WORK = 1.5
 
 def _scheduled(inputs: Sequence[Variable], outputs: Sequence[Node], context: Context) -> Schedule:
     arguments = [context.buffer(node.size, node.dtype) for node in (*inputs, *outputs)]
-    places = [Place(buffer) for buffer in arguments]
+    places = [Location(buffer) for buffer in arguments]
     steps = lower(dict(zip(inputs, places)), list(zip(outputs, places[len(inputs) :])), context)
     return lay_out(steps, arguments, len(inputs))
 

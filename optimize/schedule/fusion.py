@@ -46,7 +46,7 @@ from derivant.optimize.schedule.elements import (
     live_formulas,
 )
 from derivant.optimize.schedule.groups import Group, Groups, onward
-from derivant.optimize.schedule.kernel import Buffer, Kernel, Place, Store, task_axis
+from derivant.optimize.schedule.kernel import Buffer, Kernel, Location, Store, task_axis
 from derivant.optimize.schedule.planning import Planner
 
 Uses = dict[tuple[Group, IndexMap], Scope]
@@ -62,7 +62,7 @@ class Fusion:
         self,
         planner: Planner,
         allocate: Callable[[int, np.dtype], Buffer],
-        places: dict[Node, Place],
+        places: dict[Node, Location],
         room_bytes: float,
     ) -> None:
         """An intermediate larger than `room_bytes` is stored only if recomputing is far worse."""
@@ -78,14 +78,14 @@ class Fusion:
     def demand(self, node: Node, group: Group) -> None:
         self.demands[self.planner[node]].append(group)
 
-    def place(self, node: Node) -> Place:
+    def place(self, node: Node) -> Location:
         """Where the node is stored."""
         node = self.planner[node]
         if node not in self.places:
             admit(node.size, node.dtype.itemsize, "An intermediate array", node)
             is_constant = isinstance(node, Constant)
             memory = node.fields[1] if is_constant else self.allocate(node.size, node.dtype)
-            self.places[node] = Place(memory)
+            self.places[node] = Location(memory)
         return self.places[node]
 
     def readers(self, node: Node) -> list[Group]:
@@ -150,7 +150,7 @@ class Fusion:
         self.uses[self.planner[read.node]][group, read.point] = enclosing(read.point, read.scope)
 
     def _write(
-        self, group: Group, place: Place, piece: Piece, combine: ScalarFunction | None = None
+        self, group: Group, place: Location, piece: Piece, combine: ScalarFunction | None = None
     ) -> None:
         group.writes.append((place, piece, combine))
         group.statements += 1
@@ -164,7 +164,7 @@ class Fusion:
             is_alone = isinstance(node, PartialTiles)
             group = self._join(node.pieces[0].domain, readers, node.shape[0], is_alone)
             group.tasks, group.private[place.memory] = node.shape[0], node.combine
-            row = Place(place.memory, task_axis(node.shape[0]).index * node.shape[1])
+            row = Location(place.memory, task_axis(node.shape[0]).index * node.shape[1])
             for piece in node.pieces:
                 self._write_piece(group, row, piece, node.combine)
         elif isinstance(node, Assembly):
@@ -198,12 +198,12 @@ class Fusion:
         return group
 
     def _write_piece(
-        self, group: Group, place: Place, piece: Piece, combine: ScalarFunction | None
+        self, group: Group, place: Location, piece: Piece, combine: ScalarFunction | None
     ) -> None:
         self._write(group, place, piece, combine)
         self._read(group, Read(piece.value, piece.point, axes_of(piece.domain)))
 
-    def _store_layers(self, node: Assembly, place: Place, readers: list[Group]) -> None:
+    def _store_layers(self, node: Assembly, place: Location, readers: list[Group]) -> None:
         for pieces, combine in node.layers[::-1]:
             groups: dict[Group, None] = {}
             is_alone = pieces and isinstance(node, Tiles)

@@ -8,7 +8,7 @@ from derivant.computations.nodes import Node
 from derivant.expressions.formula import ScalarFunction
 from derivant.expressions.index import Shape
 from derivant.optimize.schedule.assembly import Piece
-from derivant.optimize.schedule.kernel import Place, Step
+from derivant.optimize.schedule.kernel import Location, Step
 
 # Compile time grows faster than a kernel's length. A loop may be longer, since cutting it sends
 # whole arrays through memory.
@@ -26,7 +26,7 @@ class Group:
     make: Callable[[], list[Step]] | None = None
     # Set once something accumulates in it.
     tasks: int | None = None
-    writes: list[tuple[Place, Piece, ScalarFunction | None]] = field(default_factory=list)
+    writes: list[tuple[Location, Piece, ScalarFunction | None]] = field(default_factory=list)
     private: dict = field(default_factory=dict)
     nodes: dict[Node, None] = field(default_factory=dict)
     statements: int = 0

@@ -26,7 +26,7 @@ class Buffer:
 Memory = Buffer | Data
 
 
-class Place(NamedTuple):
+class Location(NamedTuple):
     """Where a node is stored, in C order."""
 
     memory: Memory
@@ -106,7 +106,7 @@ def indices(stores: Sequence[Store]) -> list[Index]:
     return list(dict.fromkeys(found + [x.index for x in scalars if isinstance(x, Indexed)]))
 
 
-class View(NamedTuple):
+class BufferView(NamedTuple):
     """A strided array in a buffer; `start` and `strides` count elements."""
 
     memory: Memory
@@ -118,8 +118,8 @@ class View(NamedTuple):
 @dataclass(eq=False)
 class HostCall:
     routine: Routine
-    operands: Sequence[View]
-    result: View
+    operands: Sequence[BufferView]
+    result: BufferView
     nodes: Sequence[Node]
 
     @property

@@ -39,7 +39,7 @@ from derivant.optimize.schedule.cpu.cpu_plans import CpuPlanner
 from derivant.optimize.schedule.fusion import Fusion
 from derivant.optimize.schedule.gpu.gpu_plans import GpuFusion, GpuPlanner
 from derivant.optimize.schedule.groups import onward
-from derivant.optimize.schedule.kernel import Buffer, HostCall, Place, Repeat, Step, View
+from derivant.optimize.schedule.kernel import Buffer, BufferView, HostCall, Location, Repeat, Step
 from derivant.optimize.schedule.planning import Planner
 from derivant.optimize.schedule.target import Target
 
@@ -73,7 +73,7 @@ def _suits_blas(flat: Index, node: Node) -> bool:
     return len(steps) < 2 or (steps[0][0] == 1 and steps[1][0] >= steps[0][1])
 
 
-def _viewed(node: Node, given: Mapping[Node, Place]) -> tuple[Node, Index]:
+def _viewed(node: Node, given: Mapping[Node, Location]) -> tuple[Node, Index]:
     """The node to store so that `node` is a strided view of it, and that view's flat index."""
     base, point = node, identity(node.shape)
     best = base, ravel(point, base.shape)
@@ -109,9 +109,9 @@ def _host_call(node: Call, views: Sequence[tuple[Node, Index]], fusion: Fusion) 
     for operand, (base, flat) in zip(node.operands, views):
         memory, start = fusion.place(base)
         strides = tuple(flat.stride(axis) or 0 for axis in axes_of(operand.shape))
-        operands.append(View(memory, start.offset + flat.offset, operand.shape, strides))
+        operands.append(BufferView(memory, start.offset + flat.offset, operand.shape, strides))
     memory, start = fusion.place(node)
-    result = View(memory, start.offset, node.shape, strides_of(node.shape))
+    result = BufferView(memory, start.offset, node.shape, strides_of(node.shape))
     return [HostCall(node.routine, operands, result, [node])]
 
 
@@ -125,20 +125,22 @@ def _loop(scan: Scan, fusion: Fusion, context: Context) -> list[Step]:
     parts = [fusion.place(Part((scan,), k)) for k in range(len(body.outputs))]
     carries = body.inputs[: body.carries]
     counter, counting = build.placeholder((), INDEX), context.buffer(1, INDEX)
-    counted = Place(counting)
+    counted = Location(counting)
     done = lookup(counted.memory, ZERO, max(scan.length, 1))
     halved = {x: context.buffer(2 * x.size, x.dtype) for x in carries if x.size >= _MIN_ALTERNATING}
 
-    def state(steps: Index) -> dict[Variable, Place]:
+    def state(steps: Index) -> dict[Variable, Location]:
         """Where the carries are after that many steps."""
         return {
-            x: Place(halved[x], steps % 2 * x.size) if x in halved else part
+            x: Location(halved[x], steps % 2 * x.size) if x in halved else part
             for x, part in zip(carries, parts)
         }
 
-    def rows(nodes: Sequence[Node], places: Sequence[Place]) -> list[Place]:
+    def rows(nodes: Sequence[Node], places: Sequence[Location]) -> list[Location]:
         step = fixed(scan.length - 1) - done if scan.reverse else done
-        return [Place(memory, start + step * x.size) for x, (memory, start) in zip(nodes, places)]
+        return [
+            Location(memory, start + step * x.size) for x, (memory, start) in zip(nodes, places)
+        ]
 
     start = [*state(ZERO).items(), (counter.literal(0, INDEX), counted)]
     steps = lower(dict(zip(carries, sources)), start, context)
@@ -147,7 +149,7 @@ def _loop(scan: Scan, fusion: Fusion, context: Context) -> list[Step]:
         reads = rows(body.inputs[body.carries : fixed_from], sources[body.carries :])
         given = dict(zip(body.inputs, [*state(done).values(), *reads, *sources[fixed_from:]]))
         after = state(done + 1)
-        small = {x: Place(context.buffer(x.size, x.dtype)) for x in carries if x not in halved}
+        small = {x: Location(context.buffer(x.size, x.dtype)) for x in carries if x not in halved}
         writes = [*(after | small).values(), *rows(body.outputs, parts)[body.carries :]]
         advance = [*[(x, after[x]) for x in small], ((Formula(counter) + 1).expression, counted)]
         patient = context.target.parallel_work * _LOOP_CAUTION
@@ -160,12 +162,12 @@ def _loop(scan: Scan, fusion: Fusion, context: Context) -> list[Step]:
 
 
 def lower(
-    given: Mapping[Node, Place] | Mapping[Variable, Place],
-    outputs: Sequence[tuple[Node, Place]],
+    given: Mapping[Node, Location] | Mapping[Variable, Location],
+    outputs: Sequence[tuple[Node, Location]],
     context: Context,
 ) -> list[Step]:
     """Steps that write each output to its place, from the places of the variables."""
-    target, places = context.target, dict[Node, Place](given.items())
+    target, places = context.target, dict[Node, Location](given.items())
     kind = GpuPlanner if target.is_gpu else CpuPlanner if target.has_libraries else Planner
     planner = kind(target)
 

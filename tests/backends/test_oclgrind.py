@@ -56,7 +56,7 @@ queueing._target = lambda *_: Target(2, 4, 2**8)
 
 def test_a_planted_race_is_found(tmp_path):
     prelude = """
-from derivant.backends import group_printer
-group_printer._BARRIER = "/* planted */"
+from derivant.backends.lowering.work_items import GroupEmitter
+GroupEmitter._barrier = lambda self: "planted"
 """
     assert "data race at local memory" in findings(tmp_path, ["totals"], prelude)

@@ -4,17 +4,18 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from derivant.backends.dialects import Dialect
+from derivant.backends.lowering.instructions import Function, Instruction, Op
+from derivant.backends.rendering.c_family import CFamily
 
 
-class OpenCLC(Dialect):
+class OpenCLC(CFamily):
     memory = "__global "
-    task = "get_global_id(0)"
     # Intel's compiler can crash when it unrolls a small nest that has guards in it.
     outer_loop = "#pragma unroll 1"
 
     def __init__(self) -> None:
-        self.declarations = {"#pragma OPENCL FP_CONTRACT OFF": None}
+        super().__init__()
+        self.declarations["#pragma OPENCL FP_CONTRACT OFF"] = None
 
     def element(self, dtype: np.dtype) -> str:
         if dtype == np.float64:
@@ -28,13 +29,17 @@ class OpenCLC(Dialect):
     def vector(self, dtype: np.dtype, lanes: int) -> str:
         return f"{self.element(dtype)}{lanes}"
 
-    def entry(self, name: str, blocks: Sequence[int]) -> list[str]:
-        parameters = ", ".join(f"__global char *b{block}" for block in blocks)
-        return [
-            # The hint spares Intel's compiler from vectorising across work-items: half its time.
-            "__attribute__((reqd_work_group_size(1, 1, 1), vec_type_hint(float4)))",
-            f"__kernel void {name}({parameters}) {{",
-        ]
+    def entry(self, function: Function) -> str:
+        parameters = ", ".join(f"__global char *b{block}" for block in function.blocks or ())
+        # The hint spares Intel's compiler from vectorising across work-items: half its time.
+        hint = ", vec_type_hint(float4)" * (function.group_size == 1)
+        size = f"__attribute__((reqd_work_group_size({function.group_size}, 1, 1){hint}))"
+        return f"{size}\n__kernel void {function.name}({parameters})"
+
+    def given(self, x: Instruction) -> str:
+        if x.op is Op.BLOCK:
+            return f"b{x.detail}"
+        return "get_group_id(0)" if x.op is Op.TASK else "get_local_id(0)"
 
     def pack(self, values: Sequence[str], dtype: np.dtype) -> str:
         return f"({self.vector(dtype, len(values))})({', '.join(values)})"
@@ -45,27 +50,31 @@ class OpenCLC(Dialect):
     def lane(self, vector: str, lane: int) -> str:
         return f"{vector}.s{lane:x}"
 
-    def load(self, pointer: str, dtype: np.dtype, lanes: int) -> str:
-        return f"vload{lanes}(0, {pointer})"
+    def load(self, address: str, dtype: np.dtype, lanes: int) -> str:
+        return f"vload{lanes}(0, {address})"
 
-    def store(self, pointer: str, value: str, dtype: np.dtype, lanes: int) -> str:
-        return f"vstore{lanes}({value}, 0, {pointer});"
+    def store(self, address: str, value: str, dtype: np.dtype, lanes: int) -> str:
+        return f"vstore{lanes}({value}, 0, {address});"
 
     def convert(self, vector: str, dtype: np.dtype, lanes: int) -> str:
         return f"convert_{self.vector(dtype, lanes)}({vector})"
 
+    def reinterpret(self, vector: str, dtype: np.dtype, lanes: int) -> str:
+        return f"as_{self.vector(dtype, lanes)}({vector})"
+
     def select(self, mask: str, a: str, b: str, dtype: np.dtype, lanes: int) -> str:
-        return f"select({b}, {a}, {self._mask_for(mask, dtype, lanes)})"
+        return f"select({b}, {a}, {mask})"
 
     def call(self, name: str, arguments: Sequence[str], dtype: np.dtype, lanes: int) -> str:
         if name == "pow" and lanes > 1:
             # PoCL's vector pow is wrong in every lane when one of them is 0.
             base, exponent = arguments
             vector = self.vector(dtype, lanes)
+            each = self.pack([f"pow(x.s{k:x}, y.s{k:x})" for k in range(lanes)], dtype)
             self.declarations[
                 f"static {vector} pow_{vector}({vector} x, {vector} y) {{\n"
                 "  if (all(isnormal(x) & isnormal(y))) return pow(x, y);\n"
-                f"  return {self.pack([f'pow(x.s{k:x}, y.s{k:x})' for k in range(lanes)], dtype)};\n}}"
+                f"  return {each};\n}}"
             ] = None
             return f"pow_{vector}({base}, {exponent})"
         if name in ("sin", "cos"):

@@ -1,0 +1,207 @@
+"""Joining a schedule's kernels into entry points, and its steps into actions."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+
+from derivant.backends.lowering.emitter import Emitter
+from derivant.backends.lowering.instructions import BYTE, Access, Function, Instruction, Op
+from derivant.backends.lowering.loop_nests import NestEmitter
+from derivant.backends.lowering.stores import StoreEmitter
+from derivant.backends.lowering.work_items import lower_for_groups
+from derivant.backends.module import Action, BlockView, HostLoop, Launch, LibraryCall
+from derivant.expressions.formula import INDEX
+from derivant.optimize.schedule.gpu.work_groups import tile
+from derivant.optimize.schedule.kernel import (
+    BufferView,
+    HostCall,
+    Kernel,
+    Repeat,
+    Schedule,
+    Step,
+    leaves,
+    operations_of,
+)
+from derivant.optimize.schedule.target import Target
+
+# Where a launch costs time, serial kernels share one, up to the length that slows compilers.
+_MAX_LAUNCH_LENGTH = 2000
+_MAX_INLINED_LENGTH = 600
+_MIN_SHARED_LENGTH = 40
+# A loop returns to the host after this many operations, so that Ctrl-C can stop it.
+_MAX_UNINTERRUPTED = 2**29
+
+BlockPointer = Callable[[int], Instruction]
+
+
+class Launcher:
+    """`actions` fills `functions`, each after those that it calls."""
+
+    def __init__(self, plan: Schedule, target: Target) -> None:
+        self.plan, self.target = plan, target
+        self.names = {
+            step: f"{step.routine.name if isinstance(step, HostCall) else 'kernel'}_{k}"
+            for k, step in enumerate(leaves(plan.steps))
+        }
+        self.functions: dict[Function, None] = {}
+        # For each kernel: its function, how many tasks it has, and where its pointers point.
+        self.bodies: dict[Kernel, Function] = {}
+        self._tasks: dict[Kernel, int] = {}
+        self._addresses: dict[Kernel, list[tuple[int, int]]] = {}
+        for step in self.names:
+            if isinstance(step, Kernel):
+                self._lower(step)
+        self._share_twins()
+        self._recurrences: dict[int, Function] = {}
+
+    def _lower(self, kernel: Kernel) -> None:
+        emitter: StoreEmitter
+        if tiling := self.target.is_gpu and tile(kernel, self.target):
+            emitter = lower_for_groups(kernel, self.target, tiling)
+        else:
+            emitter = nests = NestEmitter(kernel, self.target)
+            nests.lower()
+        self._tasks[kernel] = tiling.tiles if tiling and not kernel.private else kernel.tasks
+        self._addresses[kernel] = [
+            (block, offset + emitter.origins.get(memory, 0) * memory.dtype.itemsize)
+            for memory in emitter.pointers
+            for block, offset in [self.plan.addresses[memory]]
+        ]
+        self.bodies[kernel] = Function(
+            self.names[kernel],
+            [*emitter.pointers.values(), emitter.task_number],
+            emitter.instructions,
+            group_size=self.target.group_size if tiling else 1,
+            mask_bytes=emitter.mask_bytes,
+            is_inlined=bool(tiling) or len(emitter.instructions) <= _MAX_INLINED_LENGTH,
+        )
+
+    def _share_twins(self) -> None:
+        """Kernels that differ only in their buffers call one function, which is compiled once."""
+        lengths = Counter(len(body.instructions) for body in self.bodies.values())
+        first: dict[tuple, Function] = {}
+        for kernel, body in self.bodies.items():
+            length = len(body.instructions)
+            if length > _MIN_SHARED_LENGTH and lengths[length] > 1 and body.group_size == 1:
+                twin = self.bodies[kernel] = first.setdefault(body.text_key(), body)
+                twin.is_inlined = twin.is_inlined and twin is body
+        self._callers = Counter(self.bodies.values())
+
+    def blocks(self, steps: Sequence[Step]) -> tuple[int, ...]:
+        addresses = self.plan.addresses
+        return tuple(sorted({addresses[x].block for s in leaves(steps) for x in s.memories()}))
+
+    def _call(self, out: Emitter, step: Step, block: BlockPointer, task: Instruction) -> None:
+        if isinstance(step, Repeat):
+            function = self._recurrence(step)
+            arguments = [*map(block, self.blocks([step])), out.whole(step.count)]
+        else:
+            assert isinstance(step, Kernel)
+            function = self.bodies[step]
+            pointers = [
+                out.pointer_into(block(k), offset, parameter.dtype, parameter.detail)
+                for (k, offset), parameter in zip(self._addresses[step], function.parameters)
+            ]
+            arguments = [*pointers, task]
+        self.functions[function] = None
+        out.emit(Op.CALL, arguments, function)
+
+    def _recurrence(self, loop: Repeat) -> Function:
+        """A function of the blocks and of how many passes to make."""
+        if id(loop.steps) not in self._recurrences:
+            out, name = Emitter(), f"loop_from_{self.names[next(leaves([loop]))]}"
+            blocks = {
+                k: out.detached(Op.PARAMETER, BYTE, Access.WRITE) for k in self.blocks([loop])
+            }
+            passes = out.detached(Op.PARAMETER, INDEX)
+            with out.counting(0, passes):
+                for step in loop.steps:
+                    self._call(out, step, blocks.__getitem__, out.whole(0))
+            self._recurrences[id(loop.steps)] = Function(
+                f"{name}_{len(self._recurrences)}",
+                [*blocks.values(), passes],
+                out.instructions,
+                is_inlined=True,
+                is_recurrence=True,
+            )
+        return self._recurrences[id(loop.steps)]
+
+    def _as_entry(self, kernel: Kernel, blocks: tuple[int, ...]) -> Function:
+        """The kernel's own function, with its parameters turned into instructions."""
+        body = self.bodies[kernel]
+        given = {k: Instruction(Op.BLOCK, BYTE, 1, (), k, f"b{k}") for k in blocks}
+        for pointer, (k, offset) in zip(body.parameters, self._addresses[kernel]):
+            pointer.op, pointer.operands = Op.POINTER, [given[k]]
+            pointer.detail = offset, pointer.detail
+        body.parameters[-1].op = Op.TASK
+        instructions = [*given.values(), *body.parameters, *body.instructions]
+        self.bodies[kernel] = replace(body, parameters=(), instructions=instructions, blocks=blocks)
+        return self.bodies[kernel]
+
+    def _launch(self, steps: Sequence[Step]) -> Launch:
+        blocks, only = self.blocks(steps), steps[0] if len(steps) == 1 else None
+        if isinstance(only, Kernel) and self._callers[self.bodies[only]] == 1:
+            entry = self._as_entry(only, blocks)
+        else:
+            out = Emitter()
+            block = partial(out.once, Op.BLOCK, (), dtype=BYTE)
+            task = out.emit(Op.TASK, dtype=INDEX)
+            for step in steps:
+                self._call(out, step, block, task)
+            entry = Function(f"launch_{len(self.functions)}", (), out.instructions, blocks)
+        self.functions[entry] = None
+        first, *rest = [self.names[leaf] for leaf in leaves(steps)]
+        label = f"{first} to {rest[-1]}" if rest else first
+        tasks = self._tasks[only] if isinstance(only, Kernel) else 1
+        return Launch(entry.name, tasks, blocks, label, entry.group_size, operations_of(steps))
+
+    def _view(self, view: BufferView) -> BlockView:
+        (block, offset), dtype = self.plan.addresses[view.memory], view.memory.dtype
+        strides = tuple(stride * dtype.itemsize for stride in view.strides)
+        start = offset + view.start * dtype.itemsize if math.prod(view.shape) else 0
+        return BlockView(block, start, view.shape, dtype, strides)
+
+    def _is_serial(self, step: Step) -> bool:
+        """Whether one thread can run it, in sequence with others inside one launch."""
+        return all(
+            isinstance(x, Kernel) and self._tasks[x] == 1 and self.bodies[x].group_size == 1
+            for x in leaves([step])
+        )
+
+    def _own_actions(self, step: Step) -> list[Action]:
+        """The actions of a step that cannot share a launch, if it is one."""
+        if isinstance(step, HostCall):
+            routine, operands = step.routine, tuple(map(self._view, step.operands))
+            name, result = self.names[step], self._view(step.result)
+            return [LibraryCall(name, routine.numpy, routine.writes_in_place, operands, result)]
+        if isinstance(step, Kernel):
+            return [] if self._is_serial(step) else [self._launch([step])]
+        passes = _MAX_UNINTERRUPTED // max(operations_of(step.steps), 1)
+        if not self._is_serial(step) or not passes:
+            return [HostLoop(step.count, self.actions(step.steps))]
+        if passes >= step.count:
+            return []
+        rounds, rest = divmod(step.count, passes)
+        whole = HostLoop(rounds, [self._launch([replace(step, count=passes)])])
+        return [whole, self._launch([replace(step, count=rest)])]
+
+    def actions(self, steps: Sequence[Step]) -> list[Action]:
+        actions: list[Action] = []
+        waiting: list[Step] = []
+        length = 0
+        for step in steps:
+            own = self._own_actions(step)
+            added = sum(
+                len(self.bodies[x].instructions) for x in leaves([step]) if x in self.bodies
+            )
+            is_full = length + added > _MAX_LAUNCH_LENGTH or self.target.has_cheap_launches
+            if waiting and (own or is_full):
+                actions.append(self._launch(waiting))
+                waiting, length = [], 0
+            actions += own
+            if not own:
+                waiting.append(step)
+                length += added
+        return actions + ([self._launch(waiting)] if waiting else [])
