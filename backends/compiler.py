@@ -95,11 +95,12 @@ def compile_graph(
     with span("cache"):
         key = cache.fingerprint([*inputs, *values], len(inputs), list(sparse), runtime.key)
         stored = cache.read(key)
+    executable = None
     if stored:
         module, binary = stored
         with span("load"):
             executable = runtime.load(module, binary)
-    else:
+    if executable is None:
         module = generated().module
         with span("build"):
             executable, binary = runtime.build(generated())

@@ -36,4 +36,5 @@ class Runtime(Protocol):
     def build(self, generated: Generated) -> tuple[Executable, bytes]:
         """Compile the module. The bytes are what `load` needs to do without the compiler."""
 
-    def load(self, module: Module, binary: bytes) -> Executable: ...
+    def load(self, module: Module, binary: bytes) -> Executable | None:
+        """None if the binary does not suit this device after all."""

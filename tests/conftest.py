@@ -1,11 +1,15 @@
-"""Fixtures that run a test on every back end, and keep tests off the user's cache."""
+"""Fixtures that run a test on every back end, poison new memory, and use a cache of their own."""
 
 import os
 import tempfile
 
+import numpy as np
+import pyopencl as cl
 import pytest
 
 import derivant as dv
+from derivant.backends.memory import Pool
+from derivant.backends.opencl.device_memory import DeviceMemory
 
 _CACHE = tempfile.TemporaryDirectory(prefix="derivant-tests-")
 os.environ["DERIVANT_CACHE_DIR"] = _CACHE.name
@@ -17,6 +21,26 @@ for driver, name in DRIVERS.items():
 if DRIVERS:
     driver = os.environ.get("DERIVANT_TEST_GPU") or next(iter(DRIVERS))
     TARGETS["gpu"] = TARGETS[driver] | {"DERIVANT_SCHEDULE": "gpu"}
+
+
+def _poison_new_memory():
+    """With all bits set a float is NaN, so a read before a write spoils the result for certain."""
+    empty, allocate = Pool.empty, DeviceMemory.allocate
+
+    def poisoned_array(pool, shape, dtype):
+        array = empty(pool, shape, dtype)
+        array.reshape(-1).view(np.uint8)[:] = 255
+        return array
+
+    def poisoned_buffer(memory, size):
+        buffer = allocate(memory, size)
+        cl.enqueue_fill_buffer(memory.queue, buffer, np.uint8(255), 0, max(size, 1))
+        return buffer
+
+    Pool.empty, DeviceMemory.allocate = poisoned_array, poisoned_buffer
+
+
+_poison_new_memory()
 
 
 def pytest_sessionstart(session):
@@ -59,8 +83,5 @@ def gpu_backend(monkeypatch):
 
 @pytest.fixture
 def numpy_backend(monkeypatch):
-    """For sweeps that check the graph rather than the kernels: nothing is compiled.
-
-    DERIVANT_TEST_SWEEP names another target for them, which takes many minutes.
-    """
-    return _use(os.environ.get("DERIVANT_TEST_SWEEP", "numpy"), monkeypatch)
+    """For wide sweeps: the default back end, or the target that DERIVANT_TEST_SWEEP names."""
+    return _use(os.environ.get("DERIVANT_TEST_SWEEP", "native"), monkeypatch)

@@ -56,6 +56,8 @@ class Op(Enum):
 class Access(Enum):
     READ = auto()
     WRITE = auto()
+    # A whole memory block, which is only pointed into.
+    BLOCK = auto()
 
 
 @dataclass(eq=False, slots=True)

@@ -113,7 +113,7 @@ class Launcher:
         if id(loop.steps) not in self._recurrences:
             out, name = Emitter(), f"loop_from_{self.names[next(leaves([loop]))]}"
             blocks = {
-                k: out.detached(Op.PARAMETER, BYTE, Access.WRITE) for k in self.blocks([loop])
+                k: out.detached(Op.PARAMETER, BYTE, Access.BLOCK) for k in self.blocks([loop])
             }
             passes = out.detached(Op.PARAMETER, INDEX)
             with out.counting(0, passes):

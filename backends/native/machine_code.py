@@ -2,7 +2,6 @@
 
 import ctypes
 import os
-import threading
 import weakref
 from collections.abc import Mapping, Sequence
 
@@ -20,7 +19,8 @@ llvm.initialize_native_asmprinter()
 _THROUGH_GOT = '\n!llvm.module.flags = !{!0}\n!0 = !{i32 7, !"RtLibUseGOT", i32 1}'
 
 # A fork waits for any compile, since the child could not go on with LLVM's state half changed.
-_lock = threading.RLock()
+# The lock is llvmlite's own, which its finalizers and its other users take too.
+_lock = llvm.ffi.lib._lock._lock
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
         before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release

@@ -126,7 +126,7 @@ class OpenCLExecutable:
             blocks, buffers = self._stages.pop()
         except IndexError:
             arguments = [*self.module.inputs, *self.module.outputs]
-            blocks, buffers = self._shared([np.empty(*argument) for argument in arguments])
+            blocks, buffers = self._shared([memory.POOL.empty(*argument) for argument in arguments])
         for block, x in zip(blocks, inputs):
             block[...] = x
         self._perform(blocks, buffers)

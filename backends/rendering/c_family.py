@@ -128,7 +128,8 @@ class CFamily:
         return self._texts[x] if x.op is Op.AFFINE else self._text(x)
 
     def _pointer_type(self, dtype: np.dtype, access: Access) -> str:
-        return f"{self.memory}{'const ' * (access is Access.READ)}{self.element(dtype)} *"
+        element = "char" if access is Access.BLOCK else self.element(dtype)
+        return f"{self.memory}{'const ' * (access is Access.READ)}{element} *"
 
     # Functions
 
@@ -209,7 +210,7 @@ class CFamily:
         return _plus(self._bare(x.operands[1]), x.detail)
 
     def _address(self, x: Instruction) -> str:
-        return f"{self._text(x.operands[0])} + ({self._index(x)})"
+        return f"&{self._text(x.operands[0])}[{self._index(x)}]"
 
     def _expression(self, x: Instruction, texts: Sequence[str]) -> str:
         match x.op:

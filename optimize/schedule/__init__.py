@@ -1,10 +1,8 @@
 """From an optimized graph to a `Schedule`: kernels, library calls and the buffers between them.
 
-`planning` chooses how each product (`registers`, `strips`) and scatter (`scatters`, `stretches`) is
-carried out, `fusion` what is stored and which kernel computes it, `interior` where a kernel needs
-no boundary tests, `nests` the order and width of its loops, and `buffers` where everything lives.
-`kernel` is the form they share. For a GPU, `gpu` changes the plans and `tiles` takes the place of
-`interior` and `nests`.
+`planning` chooses how each sum and scatter (`scatters`) is carried out, `fusion` what is stored and
+which kernel computes it, `sequencing` their order, `nests` a kernel's loops, and `buffers` where
+everything lives. `verification` checks the result. `cpu` and `gpu` hold what is their own.
 """
 
 from collections.abc import Sequence
@@ -15,6 +13,7 @@ from derivant.optimize.schedule.buffers import lay_out
 from derivant.optimize.schedule.kernel import Kernel, Location, Schedule, Step, operations_of
 from derivant.optimize.schedule.sequencing import Context, lower
 from derivant.optimize.schedule.target import Target
+from derivant.optimize.schedule.verification import verify
 
 # The workspace should stay within this many times the bytes of inputs and results.
 _HEADROOM = 3
@@ -29,7 +28,7 @@ def _scheduled(inputs: Sequence[Variable], outputs: Sequence[Node], context: Con
     return lay_out(steps, arguments, len(inputs))
 
 
-def schedule(inputs: Sequence[Variable], outputs: Sequence[Node], target: Target) -> Schedule:
+def _leanest(inputs: Sequence[Variable], outputs: Sequence[Node], target: Target) -> Schedule:
     traffic = sum(node.size * node.dtype.itemsize for node in (*inputs, *outputs))
     plan = _scheduled(inputs, outputs, Context(target, traffic, _HEADROOM))
     limit = max(_HEADROOM * traffic, target.cached_bytes)
@@ -39,6 +38,10 @@ def schedule(inputs: Sequence[Variable], outputs: Sequence[Node], target: Target
     lean = _scheduled(inputs, outputs, Context(target, traffic, 0.45 * _HEADROOM))
     is_cheap = operations_of(lean.steps) <= _MAX_EXTRA_WORK * operations_of(plan.steps)
     return lean if is_cheap and lean.workspace_bytes <= limit else plan
+
+
+def schedule(inputs: Sequence[Variable], outputs: Sequence[Node], target: Target) -> Schedule:
+    return verify(_leanest(inputs, outputs, target))
 
 
 def _is_fused(step: Step) -> bool:

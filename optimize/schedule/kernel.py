@@ -79,24 +79,32 @@ class Kernel:
         return self._memories
 
     @cached_property
-    def _accesses(self) -> tuple[list[Memory], list[Load], list[Memory]]:
-        """What it writes, what it loads, and what it looks indices up in."""
+    def _accesses(self) -> tuple[list[Memory], list[Load], list[Lookup]]:
+        """What it writes, what it loads, and the indices that it looks up."""
         stores = [*self.stores, *(self.interior.stores if self.interior else ())]
         loads = [x for x in walk(store.value for store in stores) if isinstance(x, Load)]
         atoms = [atom for index in indices(stores) for atom in index.compounds]
-        tables = [atom.source for atom in atoms if isinstance(atom, Lookup)]
-        return [store.buffer for store in stores], loads, tables
+        return [x.buffer for x in stores], loads, [x for x in atoms if isinstance(x, Lookup)]
 
     @cached_property
     def _memories(self) -> list[Memory]:
-        written, loads, tables = self._accesses
-        return list(dict.fromkeys([*written, *[x.buffer for x in loads], *tables]))
+        written, loads, lookups = self._accesses
+        return list(
+            dict.fromkeys([*written, *[x.buffer for x in loads], *[x.source for x in lookups]])
+        )
+
+    def reads(self) -> list[tuple[Memory, Index]]:
+        """All that it loads, looks up, or adds to without having filled it first."""
+        _, loads, lookups = self._accesses
+        added = [x for x in self.stores if x.combine and x.buffer not in self.private]
+        found = [(x.buffer, x.index) for x in (*loads, *added)]  # type: ignore[attr-defined]
+        return found + [(x.source, x.inner) for x in lookups]
 
     def first_reads(self) -> dict[Memory, int]:
         """For memory that it only loads from, the least offset of a load, if that lies inside."""
-        written, loads, tables = self._accesses
+        written, loads, lookups = self._accesses
         least = {x.buffer: x.index.offset for x in sorted(loads, key=lambda x: -x.index.offset)}
-        others = {*written, *tables}
+        others = {*written, *[x.source for x in lookups]}
         return {x: at for x, at in least.items() if 0 < at < x.size and x not in others}
 
 

@@ -12,15 +12,17 @@ from numpy.testing import assert_allclose
 
 import derivant as dv
 from derivant.backends import cache
+from derivant.backends.native.binding import binding
 from derivant.expressions.timing import collecting
 
 X = np.arange(1.0, 6.0)
-STAGES = {"sparsity pattern", "optimize", "schedule", "print", "build"}
+STAGES = {"sparsity pattern", "optimize", "schedule", "lower", "build"}
 HIT = {"load"}
 
 
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
+    binding()  # It has an entry of its own, which only a new process makes here.
     monkeypatch.setenv("DERIVANT_CACHE_DIR", str(tmp_path / "cache"))
     return tmp_path / "cache"
 
@@ -49,7 +51,7 @@ def test_a_hit_skips_the_compiler(compiled_backend):
 
 def test_eight_processes_on_a_cold_cache(folder, native_backend):
     assert [p.communicate(timeout=300)[0] for p in [start() for _ in range(8)]] == ["165.0\n"] * 8
-    assert len(list(folder.iterdir())) == 1
+    assert len(list(folder.iterdir())) == 2
     assert stages() == HIT
 
 
@@ -74,7 +76,7 @@ def test_a_damaged_or_exposed_entry_is_replaced(folder, native_backend):
     stages()
     (entry,) = folder.iterdir()
     whole = entry.read_bytes()
-    flipped = whole[:5000] + bytes([whole[5000] ^ 1]) + whole[5001:]
+    flipped = whole[:1000] + bytes([whole[1000] ^ 1]) + whole[1001:]
     for content, mode in [(b"", 0o600), (whole[:-9], 0o600), (flipped, 0o600), (whole, 0o666)]:
         entry.write_bytes(content)
         entry.chmod(mode)

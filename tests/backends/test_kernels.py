@@ -104,8 +104,8 @@ def test_like_kernels_are_compiled_once(native_backend):
 
     u, fn = noise(67, 131), dv.jit(layers)
     assert_allclose(fn(u), layers(u), 0, 1e-10)
-    lengths = sorted(kernel.source.count("\n") for kernel in fn.program(u).kernels)
-    assert lengths[len(lengths) // 2] < 10
+    kernels = fn.program(u).kernels
+    assert len({kernel.source for kernel in kernels}) < len(kernels) / 2
 
 
 def test_kernel_text_does_not_grow_with_the_problem(native_backend):
@@ -143,3 +143,15 @@ def test_sines_and_cosines_of_sines(compiled_backend):
 def test_a_small_nest_full_of_guards(compiled_backend):
     """Intel's compiler crashed on this program's Hessian when it was free to unroll it."""
     random_programs.check(5007)
+
+
+@pytest.mark.parametrize("size", [1, 37])
+def test_integers_wrap_as_numpy_does(compiled_backend, size):
+    def f(*arrays):
+        return [(x * 100 // 10, x + x > x, -x < 0, abs(x) - x * x) for x in arrays]
+
+    limits = map(np.iinfo, "i1 u1 i2 u2 i4 u4 i8".split())  # noqa: SIM905
+    arrays = [np.resize(np.array([x.max - 2, x.min, x.max // 17], x.dtype), size) for x in limits]
+    for found, expected in zip(dv.jit(f)(*arrays), f(*arrays)):
+        for a, b in zip(found, expected):
+            assert_array_equal(a, b, strict=True)

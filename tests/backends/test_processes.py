@@ -68,11 +68,76 @@ def test_an_interrupted_compilation_leaves_the_function_usable(native_backend, m
 
     fn = dv.grad(lambda x: 0.731 * x**2)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(subprocess, "run", interrupt)
+        patch.setattr("llvmlite.binding.TargetMachine.emit_object", interrupt)
         fn(1.0)
     assert gc.isenabled()
     with ThreadPoolExecutor(1) as pool:
         assert pool.submit(fn, 1.0).result(120) == 1.462
+
+
+@pytest.mark.parametrize("size", [1, 100_000])
+def test_ctrl_c_stops_a_loop_that_would_run_for_days(native_backend, size):
+    assert (
+        output_of(f"""
+endless = dv.jit(lambda y: dv.fori_loop(0, 10**13, lambda k, y: np.cos(y) + y / 2, y))
+endless.program(x[:{size}])
+signal.signal(signal.SIGINT, signal.default_int_handler)
+try:
+    threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+    endless(x[:{size}])
+except KeyboardInterrupt:
+    print(works())
+""")
+        == "True\n"
+    )
+
+
+def test_a_first_compile_after_the_main_thread_has_ended(native_backend):
+    assert (
+        output_of("""
+def late():
+    threading.main_thread().join()
+    print(works())
+threading.Thread(target=late).start()
+""")
+        == "True\n"
+    )
+
+
+def test_a_fork_while_another_thread_compiles(native_backend):
+    assert (
+        output_of("""
+import warnings
+warnings.simplefilter("ignore")
+assert dv.grad(lambda x: np.sum(np.cos(x)))(x).any()
+def churn():
+    for k in range(1, 10**6):
+        if done: return
+        dv.grad(lambda x: np.sum(np.exp(k * x)))(x[:k])
+done, thread = False, threading.Thread(target=churn)
+thread.start()
+for _ in range(6):
+    thread.join(0.013)
+    if not os.fork():
+        signal.alarm(120)
+        os._exit(not works())
+    print(os.wait()[1], end="")
+done = True
+""")
+        == "0" * 6
+    )
+
+
+def test_a_discarded_program_frees_its_code(native_backend):
+    fn = dv.jit(lambda x: x * 0.8125)
+    assert fn(2.0) == fn(2.0) == 1.625
+    engine = fn.program(2.0).executable._code._engine
+    del fn
+    for k in range(40):  # Recent programs are remembered for a while.
+        dv.jit(lambda x, k=k: x, "numpy")(1.0)
+    gc.collect()
+    gc.collect()
+    assert engine.closed
 
 
 def test_eight_threads_share_tasks_and_workspace(backend):

@@ -5,6 +5,7 @@ import pytest
 import scipy.sparse as sp
 
 import derivant as dv
+from derivant.backends.native.execution import native
 
 RNG = np.random.default_rng(0)
 
@@ -25,8 +26,8 @@ def test_slabs_need_no_copy_of_the_rows(native_backend):
     product = dv.jit(lambda X, Y: X.T @ Y[:, :29])
     np.testing.assert_allclose(product(X, Y), X.T @ Y[:, :29], atol=1e-10)
     program = dv.hessian(lambda w, X: np.sum(np.exp(X @ w))).program(X[0], X)
-    if "fma" in program.source:
-        assert program.workspace_bytes < X.nbytes / 4
+    # Without FMA there are no register tiles, and BLAS needs the weighted rows in memory.
+    assert program.workspace_bytes < X.nbytes * (0.25 if native().target.has_fma else 2.5)
 
 
 @pytest.mark.parametrize("shape", [(131, 131), (9, 70), (70, 9), (32, 128), (8, 64), (301, 17)])
