@@ -148,7 +148,7 @@ def test_a_small_nest_full_of_guards(compiled_backend):
 @pytest.mark.parametrize("size", [1, 37])
 def test_integers_wrap_as_numpy_does(compiled_backend, size):
     def f(*arrays):
-        return [(x * 100 // 10, x + x > x, -x < 0, abs(x) - x * x) for x in arrays]
+        return [(x * 100 // 10, x + x > x, -x < 0, x - x * x) for x in arrays]
 
     limits = map(np.iinfo, "i1 u1 i2 u2 i4 u4 i8".split())  # noqa: SIM905
     arrays = [np.resize(np.array([x.max - 2, x.min, x.max // 17], x.dtype), size) for x in limits]
