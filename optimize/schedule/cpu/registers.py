@@ -182,7 +182,8 @@ def _stored(tiling: _Tiling, order: list[int], lanes: int) -> Node:
         place = corner | {k: tiling.start(corner, k) + i for k, i in zip(tiling.steps, within)}
         flat = ravel([slab, *[place[k] for k in order]], shape)
         pieces.append(Piece(sums, loops, (number, *within), flat))
-    return build.total(Tiles(tuple(pieces), (), False, (), shape), [0])
+    # The tiles of a triangle leave gaps, which the sum over the slabs reads.
+    return build.total(Tiles(tuple(pieces), (), bool(tiling.pairs), (), shape), [0])
 
 
 def _accumulated(tiling: _Tiling, order: list[int], lanes: int) -> Node:
