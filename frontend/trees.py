@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from derivant.arrays import pairs
 from derivant.expressions.errors import DerivantError
 from derivant.tensor import Tensor
 
@@ -116,6 +117,9 @@ def is_leaf(value: Any) -> bool:
 
 def _collect(value: Any, leaves: list) -> Structure:
     kind = type(value)
+    if kind not in (float, tuple, dict) and pairs.is_complex_array(value):
+        leaves += pairs.parts_of(value)
+        return Branch(complex, None, (None, None))
     if kind is float or (kind is not tuple and kind is not dict and is_leaf(value)):
         leaves.append(value)
         return None
@@ -145,6 +149,8 @@ def _assemble(structure: Structure, leaves: Iterator, convert: Callable[[Any], A
         return convert(structure.value)
     kind, keys, children = structure
     items = [next(leaves) if x is None else _assemble(x, leaves, convert) for x in children]
+    if kind is complex:
+        return pairs.assembled(*items)
     if keys is not None:
         return kind(zip(keys, items))
     return kind(items) if kind is tuple or kind is list else convert(kind)._make(items)
@@ -175,6 +181,8 @@ def leaves_like(structure: Structure, value: Any, what: str, shared: tuple[type,
     kind, keys, children = structure
     if isinstance(value, shared):
         items = [value] * len(children)
+    elif kind is complex:
+        items = list(pairs.parts_of(value))
     elif keys is not None and isinstance(value, dict) and set(value) == set(keys):
         items = [value[key] for key in keys]
     elif keys is None and isinstance(value, tuple | list) and len(value) == len(children):

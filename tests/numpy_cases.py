@@ -141,7 +141,13 @@ scipy.stats.multivariate_normal(B[0], s).pdf(A[0]); scipy.stats.multivariate_nor
 scipy.integrate.simpson(x, dx=s); scipy.integrate.simpson(A, x=np.arange(A.shape[1]) ** 2)
 np.polynomial.chebyshev.chebval(x, y); np.polynomial.legendre.legval(x, A)
 scipy.linalg.eigh(S, eigvals_only=True); scipy.linalg.eigvalsh(S, lower=False)
-scipy.linalg.lu_solve(LU, x)
+scipy.linalg.lu_solve(LU, x); scipy.linalg.lu_solve(LU, x, 1); np.sort(A, descending=True)
+np.argsort(i, stable=True, descending=True)
+np.partition(x, 1, descending=True)[1]; np.angle(x - 1)
+np.isreal(x); np.iscomplex(x); np.logspace(0, x[:2], 3, base=y[:2], axis=1); np.pad(A, {1: (1, 2)})
+np.interp(3 * x, [0.7, 1, 2.3], y[:3], period=2); np.nanmax(x, initial=1.1)
+np.median(A, 1, None, True)
+np.cov(A, None, True, False, 2, [1, 2, 1, 3], [0.5, 1, 1, 2]); np.nanstd(A, 1, None, None, 1, True)
 """
 CASES = [case.strip() for line in CASES.strip().splitlines() for case in line.split(";")]
 

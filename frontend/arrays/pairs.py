@@ -1,5 +1,6 @@
 """Complex arrays, as pairs of real tensors. The graph under them has real numbers only."""
 
+import copy
 import sys
 from typing import Any
 
@@ -76,7 +77,7 @@ class Complex(Tensor):
         return self.each(lambda part: part.sparse_like(*sources))
 
     def value(self, *need: str) -> np.ndarray:
-        return joined(*[part.value(*need) for part in self.parts], as_number=False)
+        return np.asarray(joined(*[part.value(*need) for part in self.parts]))
 
     def __bool__(self) -> bool:
         return bool(self != 0)
@@ -103,10 +104,11 @@ class Complex(Tensor):
     def __hash__(self) -> int:
         return id(self)
 
-    def __copy__(self, *memo: dict) -> Tensor:
-        return self.each(lambda part: part.__deepcopy__({}))
+    def __copy__(self) -> Tensor:
+        return self.each(copy.copy)
 
-    __deepcopy__ = __copy__
+    def __deepcopy__(self, memo: dict) -> Tensor:
+        return self.each(copy.copy)
 
     def __reduce__(self) -> tuple:
         return Complex, self.parts
@@ -174,13 +176,13 @@ def paired(real: Any, imaginary: Any) -> Any:
     return complex(real, imaginary) if type(real) is float else joined(real, imaginary)
 
 
-def joined(real: Any, imaginary: Any, as_number: bool = True) -> Any:
+def joined(real: Any, imaginary: Any) -> Any:
     """The NumPy array or sparse matrix with these parts. Infinities stay in their own part."""
     if constants.is_scipy_sparse(real):
         return _joined_sparse(real, imaginary)
     result = np.empty(np.shape(real), np.result_type(real, imaginary, np.complex64))
     result.real, result.imag = real, imaginary
-    return result[()] if as_number and not result.ndim else result
+    return result[()] if not result.ndim else result
 
 
 def _joined_sparse(real: Any, imaginary: Any) -> Any:

@@ -5,6 +5,7 @@ loop of element reads and writes never forms the whole array. That is formed on 
 scatters: what still shows of each layer.
 """
 
+import copy
 from collections.abc import Sequence
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -76,6 +77,13 @@ class Storage:
         storage._layers += [tile for tile in tiles if tile.value.size]
         storage._node, storage._tiles = None, len(storage._layers)
         return storage
+
+    def copy(self) -> Storage:
+        """With the same layers, so that a loop of copies and writes never forms the array."""
+        twin = copy.copy(self)
+        twin._layers = self._layers.copy()
+        twin._owners = None if self._owners is None else self._owners.copy()
+        return twin
 
     def _restart(self, node: Node) -> None:
         self._layers = [Layer(Region.whole(self.shape), node)]

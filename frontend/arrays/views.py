@@ -7,7 +7,7 @@ from derivant.arrays.storage import FEW, Storage
 from derivant.computations import layout
 from derivant.computations.nodes import Node
 from derivant.expressions.errors import DerivantError
-from derivant.expressions.index import Shape, ravel
+from derivant.expressions.index import Shape, axes_of
 
 # In an array of this size at most, tables cost next to nothing.
 _SMALL = 4096
@@ -121,10 +121,43 @@ class Reshaped:
 Place = Storage | Window | Reshaped
 
 
+def _strides_in(shape: Shape, parent: Place) -> list[int] | None:
+    """The strides of `parent` in another shape, unless that takes a copy."""
+    old = [(n, stride) for n, stride in zip(parent.shape, strides_of(parent)) if n != 1]
+    strides, left, step = [], 1, 1
+    for extent in shape[::-1]:
+        if left == 1 and extent != 1:
+            left, step = old.pop()
+        while left % extent:
+            outer, stride = old.pop()
+            if stride != left * step:
+                return None
+            left *= outer
+        strides.append(step)
+        left, step = left // extent, step * extent
+    return strides[::-1]
+
+
+def strides_of(place: Place) -> list[int]:
+    """NumPy's strides, in elements."""
+    if isinstance(place, Window):
+        outer = list(zip(place.region.places, strides_of(place.parent)))
+        return [
+            sum([(entry.stride(axis) or 0) * stride for entry, stride in outer])
+            for axis in axes_of(place.shape)
+        ]
+    if (
+        isinstance(place, Reshaped)
+        and place.size
+        and (own := _strides_in(place.shape, place.parent))
+    ):
+        return own
+    return [math.prod(place.shape[k + 1 :]) for k in range(len(place.shape))]
+
+
 def reshapes_in_place(place: Place, shape: Shape, contiguous: bool) -> bool:
     """Whether NumPy would give a view of that shape. `ravel` wants it contiguous too."""
-    if not isinstance(place, Window) or 0 in shape:
+    if isinstance(place, Storage) or math.prod(shape) < 2:
         return True
-    region = place.region.part(Region.whole(shape).reshaped(shape, place.shape))
-    position = ravel(region.places, place.parent.shape)
-    return position.is_affine and not (contiguous and any(k != 1 for _, k in position.terms))
+    strides = _strides_in(shape, place)
+    return strides is not None and not (contiguous and strides != [1])

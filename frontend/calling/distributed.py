@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from derivant import trees
 from derivant.expressions.errors import DerivantError
 from derivant.transforms.derivatives import hessian, jit, value_and_grad
 
@@ -20,8 +21,8 @@ def _compiled(pickled: bytes) -> Callable[..., Any]:
     return jit(pickle.loads(pickled))
 
 
-def _call(pickled: bytes, *args: Any) -> Any:
-    return _compiled(pickled)(*args)
+def _call(pickled: bytes, form: trees.Structure, *leaves: Any) -> Any:
+    return _compiled(pickled)(*trees.unflatten(form, leaves))
 
 
 def _is_blocked(value: Any) -> bool:
@@ -35,7 +36,8 @@ def _tasks(f: Callable[..., Any], args: Sequence[Any]) -> tuple[list, tuple[int,
     import cloudpickle
     import dask
 
-    arrays = [x for x in args if _is_blocked(x)]
+    leaves, form = trees.flatten(tuple(args))
+    arrays = [x for x in leaves if _is_blocked(x)]
     lengths = [x.shape[0] if x.ndim else None for x in arrays]
     if len(set(lengths)) != 1 or not all(x.ndim and np.isfinite(x.shape).all() for x in arrays):
         raise DerivantError(
@@ -43,11 +45,12 @@ def _tasks(f: Callable[..., Any], args: Sequence[Any]) -> tuple[list, tuple[int,
             "Pass the data as Dask arrays; compute_chunk_sizes() finds unknown lengths.",
         )
     rows = arrays[0].chunks[0]
+    given: list = [cloudpickle.dumps(f), form, *leaves]
     columns = [
         x.rechunk((rows, *[-1] * (x.ndim - 1))).to_delayed().ravel()
         if _is_blocked(x)
         else [dask.delayed(x, traverse=False)] * len(rows)
-        for x in (cloudpickle.dumps(f), *args)
+        for x in given
     ]
     return [dask.delayed(_call)(*block) for block in zip(*columns)], rows
 
@@ -55,16 +58,16 @@ def _tasks(f: Callable[..., Any], args: Sequence[Any]) -> tuple[list, tuple[int,
 def map_blocks(f: Callable[..., Any], *args: Any) -> Any:
     """The lazy Dask array of `f` on each block of rows, for an `f` that keeps the rows.
 
-    Dask arrays among `args` are cut into rows alike; every block gets the other arguments whole.
+    Dask arrays in `args`, at any depth, are cut into rows alike; every block gets the rest whole.
     """
     import dask.array
 
     tasks, rows = _tasks(f, args)
     # The results' shapes and dtypes come from tracing each distinct block size here.
-    models = {}
+    models, (leaves, form) = {}, trees.flatten(args)
     for count in set(rows):
-        blocks = [np.zeros((count, *x.shape[1:]), x.dtype) if _is_blocked(x) else x for x in args]
-        outputs = jit(f).program(*blocks).graph
+        blocks = [np.zeros((count, *x.shape[1:]), x.dtype) if _is_blocked(x) else x for x in leaves]
+        outputs = jit(f).program(*trees.unflatten(form, blocks)).graph
         if len(outputs) != 1 or outputs[0].shape[:1] != (count,):
             raise DerivantError(
                 f"map_blocks needs one array with a row for each of a block's {count} rows, "

@@ -102,8 +102,8 @@ def cumulative_trapezoid(
 
 
 @implements("scipy.integrate.simpson")
-def simpson(y: Tensor, x: Tensor | None = None, *, dx: Tensor | None = None, axis: int = -1) -> Any:
-    dx = as_tensor(1.0) if dx is None else dx
+def simpson(y: Tensor, x: Tensor | None = None, *, dx: Operand = 1.0, axis: int = -1) -> Any:
+    dx = as_tensor(dx)
     y, x = np.moveaxis(y, axis, -1), x if x is None or x.ndim == 1 else np.moveaxis(x, axis, -1)
     n, total = y.shape[-1], trapezoid(y, x, dx)
     if n < 3:

@@ -11,9 +11,11 @@ from typing import Any
 from derivant.arrays.table import IMPLEMENTATIONS
 from derivant.numpy_api import sparse
 from derivant.numpy_api.elementwise import polynomial
+from derivant.numpy_api.labelled import product
 from derivant.numpy_api.objects import Distribution, multivariate_normal
 from derivant.numpy_api.polynomials import ascending_polyval
 from derivant.numpy_api.registry import is_known, np, real_function, unsupported
+from derivant.numpy_api.selection import over_selection
 from derivant.tensor import Tensor, as_tensor
 
 Method = Callable[..., Any]
@@ -21,6 +23,8 @@ Method = Callable[..., Any]
 
 def _piecewise_polynomial(spline: Any, x: Any, nu: int = 0, extrapolate: Any = None) -> Tensor:
     extrapolate = spline.extrapolate if extrapolate is None else extrapolate
+    if nu < 0:
+        raise ValueError("Order of derivative cannot be negative")
     spline, x, knots = spline.derivative(nu), as_tensor(x).astype(float), as_tensor(spline.x)
     if spline.axis or spline.x[0] > spline.x[-1]:
         raise unsupported("A spline along a later axis, or with descending knots,")
@@ -49,28 +53,24 @@ def _interpolated(table: Any, x: Any) -> Tensor:
     y = _b_spline(line(table.x, table.y, 1) if table._kind == "linear" else table._spline, x)
     if isinstance(table.fill_value, str):  # "extrapolate"
         return y
-    below, above = np.broadcast_to(table.fill_value, 2)
+    below, above = np.ravel(table._fill_value_below)[0], np.ravel(table._fill_value_above)[0]
     return np.where(x < table.x[0], below, np.where(x > table.x[-1], above, y))
 
 
-def _power_series(series: Any, x: Any) -> Tensor:
+def _power_series(series: Any, arg: Any) -> Tensor:
     offset, scale = series.mapparms()
-    return ascending_polyval(offset + scale * as_tensor(x), series.coef)
+    return ascending_polyval(offset + scale * as_tensor(arg), series.coef)
 
 
-def _of_frozen(method: str, frozen: Any, x: Any) -> Tensor:
+def _of_frozen(method: str, frozen: Any, *x: Any, **named: Any) -> Tensor:
     family = IMPLEMENTATIONS.by_name.get(f"scipy.stats.{frozen.dist.name}")
     if not isinstance(family, Distribution) or method not in family.methods:
         raise unsupported(f"scipy.stats.{frozen.dist.name}.{method}")
-    return getattr(family, method)(x, *frozen.args, **frozen.kwds)
+    return getattr(family, method)(*x, *named.values(), *frozen.args, **frozen.kwds)
 
 
 def _of_normal(method: str, frozen: Any, x: Any) -> Tensor:
-    return getattr(multivariate_normal, method)(x, frozen.mean, frozen.cov)
-
-
-def _product(table: Any, other: Any) -> Tensor:
-    return table.to_numpy() @ as_tensor(other)
+    return getattr(multivariate_normal, method)(x, frozen.mean, frozen.cov, frozen.allow_singular)
 
 
 def _methods(meaning: Method, names: str) -> dict[str, Method]:
@@ -88,8 +88,8 @@ _ON_TENSORS: dict[str, dict[str, Method]] = {
     "numpy float32": _NUMBER,
     "numpy float64": _NUMBER,
     "numpy Polynomial": {"__call__": _power_series},
-    "pandas DataFrame": {"dot": _product},
-    "pandas Series": {"dot": _product},
+    "pandas DataFrame": {"dot": product},
+    "pandas Series": {"dot": product},
     "scipy sparray": _SPARSE,
     "scipy spmatrix": _SPARSE,
     "scipy PPoly": {"__call__": _piecewise_polynomial},
@@ -104,7 +104,10 @@ def _either(kind: type, name: str, on_tensors: Method) -> Method:
     def method(first: Any, *arguments: Any, **options: Any) -> Any:
         is_blank = name == "__new__" and sparse.is_to_be_filled(kind, *arguments[:1])
         if is_blank or not is_known((arguments, options)):
-            return on_tensors(kind if name == "__new__" else first, *arguments, **options)
+            bound = partial(on_tensors, kind if name == "__new__" else first)
+            if name == "__call__":
+                return over_selection(bound, 0, arguments, options)
+            return bound(*arguments, **options)
         if name == "__new__" and issubclass(kind, np.generic):
             return kind(*arguments)
         if name == "__new__":

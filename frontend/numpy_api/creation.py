@@ -3,72 +3,95 @@
 import math
 from typing import Any
 
+from derivant.arrays import memory_order
 from derivant.arrays.constants import graph_dtype
+from derivant.arrays.memory_order import laid_out, order_of
 from derivant.arrays.records import Untraceable
 from derivant.arrays.regions import Region
+from derivant.arrays.storage import Storage
 from derivant.computations import build
 from derivant.expressions.index import Axis, Shape, identity
-from derivant.numpy_api.registry import Operand, implements, is_known, np
+from derivant.numpy_api.registry import Operand, implements, is_known, np, unsupported
 from derivant.tensor import Tensor, as_shape, as_tensor, fitted, stacked
 
 
-def laid_out(tensor: Tensor, order: str | None) -> Tensor:
-    """The new tensor in that memory order, which decides whether a reshape of it is a view."""
-    return Tensor(tensor.T.node).T if order == "F" and tensor.ndim > 1 else tensor
-
-
-def _allocated(tensor: Tensor, order: str | None) -> Tensor:
-    tensor = laid_out(tensor, order)
+def _allocated(tensor: Tensor, order: str | None = "C", model: Any = None) -> Tensor:
+    """The new array, in an order that for "K" and "A" is that of `model`."""
+    tensor = laid_out(tensor, order_of(tensor if model is None else model, order))
     tensor.is_allocated = True
     return tensor
+
+
+def _duplicate(a: Tensor, dtype: np.dtype, order: str | None) -> Tensor:
+    if isinstance(place := a._place, Storage) and dtype == a.dtype and not place.is_plain:
+        result = Tensor.over(place.copy(), dtype)
+    else:
+        result = Tensor(build.cast(a.node, dtype))
+    result.is_allocated = a.is_allocated
+    return laid_out(result.sparse_like(a), order_of(a, order))
+
+
+def _is_in_order(a: Tensor, order: str | None) -> bool:
+    return order not in ("C", "F") or memory_order.is_contiguous(a, order)
+
+
+def converted(x: Any, dtype: Any, order: str | None, casting: Any, copy: bool) -> Any:
+    """The method `astype`."""
+    if casting == "same_value":
+        raise unsupported("astype with casting='same_value'")
+    if not np.can_cast(x.dtype, dtype, casting):
+        raise TypeError(f"Cannot cast from {x.dtype} to {np.dtype(dtype)} by the rule {casting!r}")
+    result = astype(x, dtype, copy=copy)
+    if order in ("K", None) or not isinstance(result, Tensor):
+        return result
+    return asarray(result, order=order)
 
 
 @implements("astype")
 def astype(x: Tensor, dtype: Any, *, copy: bool = True) -> Tensor:
     if not copy and x.dtype == dtype and not x.weak:
         return x
-    return Tensor(build.cast(x.node, graph_dtype(dtype))).sparse_like(x)
+    return _duplicate(x, graph_dtype(dtype), "K")
 
 
 @implements("copy")
-def copy(a: Tensor, order: str = "K", subok: bool = False) -> Tensor:
-    return laid_out(Tensor(a.node), order).sparse_like(a)
+def copy(a: Tensor, order: str = "C") -> Tensor:
+    return _duplicate(a, a.dtype, order)
 
 
 @implements("array")
 def array(
-    object: Operand,
-    dtype: Any = None,
-    *,
-    copy: bool | None = True,
-    order: str | None = "K",
-    subok: bool = False,
-    ndmin: int = 0,
+    object: Operand, dtype: Any = None, *, copy: Any = True, order: Any = "K", ndmin: int = 0
 ) -> Tensor:
+    if isinstance(copy, np._CopyMode):
+        copy = None if copy is np._CopyMode.IF_NEEDED else bool(copy)
     if dtype is not None and not isinstance(object, Tensor) and is_known(object):
         object = np.asarray(object, dtype)
     tensor = as_tensor(object)
-    must_copy = bool(copy) and tensor is object
-    tensor = astype(tensor, tensor.dtype if dtype is None else dtype, copy=must_copy)
-    tensor = _allocated(tensor, order) if tensor is not object else tensor
+    dtype = tensor.dtype if dtype is None else graph_dtype(dtype)
+    is_array = tensor is object and (tensor.shape or tensor.is_allocated)
+    if copy or not (is_array and tensor.dtype == dtype and _is_in_order(tensor, order)):
+        if copy is False:
+            raise ValueError("a copy is needed, but copy=False")
+        if tensor is object or tensor.dtype != dtype or tensor.weak:
+            tensor = _duplicate(tensor, dtype, "C")
+        tensor = _allocated(tensor, order, object if hasattr(object, "ndim") else None)
     return tensor[(None,) * (ndmin - tensor.ndim)] if ndmin > tensor.ndim else tensor
 
 
 @implements("asarray", "asanyarray")
-def asarray(
-    a: Operand, dtype: Any = None, order: str | None = None, *, copy: bool | None = None
-) -> Tensor:
+def asarray(a: Operand, dtype: Any = None, order: Any = None, *, copy: Any = None) -> Tensor:
     return array(a, dtype, copy=copy, order=order)
 
 
 @implements("ascontiguousarray")
 def ascontiguousarray(a: Operand, dtype: Any = None) -> Tensor:
-    return array(a, dtype, copy=None, ndmin=1)
+    return array(a, dtype, copy=None, order="C", ndmin=1)
 
 
 @implements("asfortranarray")
-def asfortranarray(a: Tensor, dtype: Any = None) -> Tensor:
-    return array(a, dtype, copy=a.ndim > 1, order="F", ndmin=1)
+def asfortranarray(a: Operand, dtype: Any = None) -> Tensor:
+    return array(a, dtype, copy=None, order="F", ndmin=1)
 
 
 @implements("fromiter")
@@ -94,25 +117,23 @@ def ones(shape: Any, dtype: Any = None, order: str = "C") -> Tensor:
 
 @implements("full_like")
 def full_like(
-    a: Tensor,
-    fill_value: Tensor,
-    dtype: Any = None,
-    order: str = "K",
-    subok: bool = True,
-    shape: Any = None,
+    a: Operand, fill_value: Tensor, dtype: Any = None, order: str = "K", shape: Any = None
 ) -> Tensor:
-    dtype = a.dtype if dtype is None else graph_dtype(dtype)
-    return full(a.shape if shape is None else shape, fill_value, dtype, order)
+    model = a if type(a) is np.ndarray else as_tensor(a)
+    result = full(
+        model.shape if shape is None else shape, fill_value, model.dtype if dtype is None else dtype
+    )
+    return _allocated(result, order, model if model.ndim == result.ndim else None)
 
 
 @implements("zeros_like", "empty_like")
-def zeros_like(a: Tensor, *arguments: Any, **options: Any) -> Tensor:
-    return full_like(a, 0, *arguments, **options)
+def zeros_like(a: Operand, dtype: Any = None, order: str = "K", shape: Any = None) -> Tensor:
+    return full_like(a, 0, dtype, order, shape=shape)
 
 
 @implements("ones_like")
-def ones_like(a: Tensor, *arguments: Any, **options: Any) -> Tensor:
-    return full_like(a, 1, *arguments, **options)
+def ones_like(a: Operand, dtype: Any = None, order: str = "K", shape: Any = None) -> Tensor:
+    return full_like(a, 1, dtype, order, shape=shape)
 
 
 def diagonal_region(shape: Shape, offset: int) -> Region:
@@ -128,7 +149,8 @@ def diagonal_region(shape: Shape, offset: int) -> Region:
 def eye(N: int, M: int | None = None, k: int = 0, dtype: Any = float, order: str = "C") -> Tensor:
     shape = as_shape((N, N if M is None else M))
     region = diagonal_region(shape, k)
-    return Tensor(region.scatter(build.full(region.shape, 1, graph_dtype(dtype)), shape))
+    ones = build.full(region.shape, 1, graph_dtype(dtype))
+    return _allocated(Tensor(region.scatter(ones, shape)), order)
 
 
 @implements("identity")
@@ -141,7 +163,7 @@ def counting(length: int) -> Tensor:
 
 
 @implements("arange")
-def arange(start: Any = 0, stop: Any = None, step: Any = None, dtype: Any = None) -> Tensor:
+def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Tensor:
     start, stop = (0, start) if stop is None else (start, stop)
     step = 1 if step is None else step
     if not all(isinstance(n, int | np.integer) for n in (start, stop, step)):
@@ -177,16 +199,32 @@ def linspace(
 
 @implements("logspace")
 def logspace(
-    start: Tensor, stop: Tensor, num: int = 50, endpoint: bool = True, base: Operand = 10.0
+    start: Tensor,
+    stop: Tensor,
+    num: int = 50,
+    endpoint: bool = True,
+    base: Operand = 10.0,
+    dtype: Any = None,
+    axis: int = 0,
 ) -> Tensor:
-    return np.power(base, linspace(start, stop, num, endpoint))
+    if np.ndim(base):
+        rank = max(start.ndim, stop.ndim, np.ndim(base))
+        start, stop, base = (array(x, copy=None, ndmin=rank) for x in (start, stop, base))
+        base = np.expand_dims(base, axis)
+    points = np.power(base, linspace(start, stop, num, endpoint, axis=axis))
+    return points if dtype is None else points.astype(dtype)
 
 
 @implements("geomspace")
-def geomspace(start: Tensor, stop: Tensor, num: int = 50, endpoint: bool = True) -> Tensor:
+def geomspace(
+    start: Tensor, stop: Tensor, num: int = 50, endpoint: bool = True, axis: int = 0
+) -> Tensor:
     if is_known((start, stop)):
         raise Untraceable("NumPy computes a constant grid.")
-    return start * np.exp(linspace(0, np.log(stop / start.astype(float)), num, endpoint))
+    points = start * np.exp(linspace(0, np.log(stop / start.astype(float)), num, endpoint))
+    if endpoint and num > 1:
+        points[-1] = stop
+    return np.moveaxis(points, 0, axis)
 
 
 @implements("meshgrid")
@@ -198,7 +236,8 @@ def meshgrid(
     axes = list(range(len(xi)))
     axes[:2] = axes[:2][::-1] if indexing == "xy" else axes[:2]
     grids = [x.reshape([x.size if k == a else 1 for k in range(len(xi))]) for x, a in zip(xi, axes)]
-    return tuple(grid.copy() for grid in (grids if sparse else np.broadcast_arrays(*grids)))
+    grids = grids if sparse else np.broadcast_arrays(*grids)
+    return tuple(np.copy(grid, "C") if copy else grid for grid in grids)
 
 
 @implements("indices")

@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
+from derivant.arrays import memory_order
 from derivant.arrays.records import Untraceable
 from derivant.computations import build
 from derivant.expressions import functions as fn
 from derivant.expressions.formula import BOOL, FUNCTIONS, Formula, ScalarFunction
-from derivant.numpy_api.registry import Operand, Tensors, implements, np
+from derivant.numpy_api.registry import Operand, Tensors, implements, is_known, np
 from derivant.numpy_api.ufuncs import Meaning, broadcast, common_dtype, elementwise
 from derivant.tensor import Tensor, as_tensor
 
@@ -135,7 +137,9 @@ def where(condition: Tensor, x: Tensor | None = None, y: Tensor | None = None) -
     dtype = common_dtype(x, y)
     holds = _truth(Formula(condition.node)).expression
     nodes = broadcast([holds, build.cast(x.node, dtype), build.cast(y.node, dtype)])
-    return Tensor(build.apply(fn.where, *nodes))
+    result = memory_order.like(Tensor(build.apply(fn.where, *nodes)), condition, x, y)
+    result.is_allocated = True
+    return result
 
 
 @implements("select")
@@ -152,14 +156,22 @@ def select(condlist: Tensors, choicelist: Tensors, default: Tensor = 0) -> Tenso
 def piecewise(
     x: Tensor, condlist: Operand, funclist: Operand, *args: Operand, **kw: Operand
 ) -> Tensor:
-    conditions = condlist if isinstance(condlist, list | tuple) else [condlist]
-    if len(funclist) - len(conditions) not in (0, 1):
+    is_listed = isinstance(condlist, list | tuple)
+    is_one = (
+        np.ndim(condlist[0]) < min(x.ndim, 1) if is_listed else np.ndim(condlist) <= min(x.ndim, 1)
+    )
+    conditions = [as_tensor(c) != 0 for c in ([condlist] if is_one else condlist)]
+    if len(funclist) == len(conditions) + 1:
+        conditions.append(~reduce(np.logical_or, conditions))
+    elif len(funclist) != len(conditions):
         raise ValueError("there must be one function for each condition, and at most one more")
-    pieces = [f(x, *args, **kw) if callable(f) else f for f in funclist]
-    result = pieces[-1] if len(pieces) > len(conditions) else 0
-    for condition, piece in zip(conditions, pieces):
-        result = where(condition, piece, result)
-    return np.broadcast_to(result, x.shape).astype(x.dtype)
+    result = np.zeros_like(x)
+    for condition, piece in zip(conditions, funclist):
+        if not callable(piece):
+            result[condition] = piece
+        elif not is_known(condition) or condition.any():
+            result[condition] = piece(x[condition], *args, **kw)
+    return result
 
 
 @implements("clip")
@@ -172,7 +184,7 @@ def clip(
     min: Tensor | None = None,
     max: Tensor | None = None,
 ) -> Tensor:
-    result = a.copy()
+    result = np.copy(a, "K")
     for bound, limit in [
         (a_min, np.maximum),
         (min, np.maximum),
@@ -200,8 +212,8 @@ def fix(x: Tensor, out: Operand = None) -> Tensor:
 def polynomial(coefficients: Sequence[Any], x: Tensor) -> Tensor:
     """By Horner's rule, from the highest power down."""
     result = np.zeros_like(x)
-    for coefficient in coefficients:
-        result = result * x + coefficient
+    for k, coefficient in enumerate(coefficients):
+        result = (result * x if k else result) + coefficient
     return result
 
 
@@ -217,7 +229,7 @@ def sinc(x: Tensor) -> Tensor:
 def nan_to_num(
     x: Tensor, copy: bool = True, nan: Operand = 0.0, posinf: Operand = None, neginf: Operand = None
 ) -> Tensor:
-    result = x.copy() if copy else x
+    result = np.copy(x, "K") if copy else x
     if x.dtype.kind == "f":
         high = np.finfo(x.dtype).max if posinf is None else posinf
         low = np.finfo(x.dtype).min if neginf is None else neginf
@@ -244,9 +256,30 @@ def isneginf(x: Tensor, out: Operand = None) -> Tensor:
     return x == -np.inf
 
 
-@implements("real", "real_if_close")
+@implements("real")
 def real(val: Tensor) -> Tensor:
     return val
+
+
+@implements("real_if_close", ignoring=["tol"])
+def real_if_close(a: Tensor) -> Tensor:
+    return a
+
+
+@implements("angle")
+def angle(z: Tensor, deg: bool = False) -> Tensor:
+    radians = np.arctan2(z.imag, z.real)
+    return np.rad2deg(radians) if deg else radians
+
+
+@implements("isreal")
+def isreal(x: Tensor) -> Tensor:
+    return x.imag == 0
+
+
+@implements("iscomplex")
+def iscomplex(x: Tensor) -> Tensor:
+    return x.imag != 0
 
 
 @implements("imag")
@@ -256,12 +289,12 @@ def imag(val: Tensor) -> Tensor:
 
 @implements("iscomplexobj")
 def iscomplexobj(x: Tensor) -> bool:
-    return False
+    return x.dtype.kind == "c"
 
 
 @implements("isrealobj")
 def isrealobj(x: Tensor) -> bool:
-    return True
+    return x.dtype.kind != "c"
 
 
 @implements("result_type")

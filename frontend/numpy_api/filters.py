@@ -46,8 +46,8 @@ def correlate(a: Tensor, v: Tensor, mode: str = "valid") -> Tensor:
     return convolve(a, v[::-1], mode) if a.size >= v.size else correlate(v, a, mode)[::-1]
 
 
-@implements("scipy.signal.convolve")
-def signal_convolve(in1: Tensor, in2: Tensor, mode: str = "full", method: str = "auto") -> Tensor:
+@implements("scipy.signal.convolve", ignoring=["method"])
+def signal_convolve(in1: Tensor, in2: Tensor, mode: str = "full") -> Tensor:
     return _convolved(in1, in2, mode)
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from numpy.lib.array_utils import normalize_axis_index
 
+from derivant.arrays import memory_order
 from derivant.arrays.regions import Region
 from derivant.expressions.index import identity
 from derivant.numpy_api.registry import Operand, Tensors, implements, np
@@ -14,17 +15,26 @@ from derivant.tensor import Tensor, as_tensor, stacked, tiled
 _FEW_RUNS = 8
 
 
-def _some(arrays: Tensors, dtype: Any) -> Tensors:
+def _some(arrays: Tensors, dtype: Any, casting: Any) -> Tensors:
     if not arrays:
         raise ValueError("need at least one array")
+    if dtype is not None or casting != "same_kind":
+        wanted = np.result_type(*{a.dtype for a in arrays}) if dtype is None else dtype
+        if not all(np.can_cast(a.dtype, wanted, casting) for a in arrays):
+            raise TypeError(f"Cannot cast the arrays to {np.dtype(wanted)} by the rule {casting!r}")
     return arrays if dtype is None else [a.astype(dtype) for a in arrays]
 
 
 @implements("concatenate")
 def concatenate(
-    arrays: Tensors, axis: int | None = 0, out: Operand = None, *, dtype: Any = None
+    arrays: Tensors,
+    axis: int | None = 0,
+    out: Operand = None,
+    *,
+    dtype: Any = None,
+    casting: str = "same_kind",
 ) -> Tensor:
-    arrays = _some([a.ravel() for a in arrays] if axis is None else arrays, dtype)
+    arrays = _some([a.ravel() for a in arrays] if axis is None else arrays, dtype, casting)
     first = arrays[0].shape
     axis, length, tiles = normalize_axis_index(axis or 0, len(first)), 0, []
     before, after = first[:axis], first[axis + 1 :]
@@ -35,24 +45,31 @@ def concatenate(
         places[axis] += length
         tiles.append((Region(tuple(places), a.shape), a))
         length += a.shape[axis]
-    return tiled((*before, length, *after), tiles).sparse_like(*arrays)
+    return memory_order.like(tiled((*before, length, *after), tiles).sparse_like(*arrays), *arrays)
 
 
 @implements("stack")
-def stack(arrays: Tensors, axis: int = 0, out: Operand = None, *, dtype: Any = None) -> Tensor:
-    arrays = _some(arrays, dtype)
+def stack(
+    arrays: Tensors,
+    axis: int = 0,
+    out: Operand = None,
+    *,
+    dtype: Any = None,
+    casting: str = "same_kind",
+) -> Tensor:
+    arrays = _some(arrays, dtype, casting)
     return stacked(arrays, normalize_axis_index(axis, arrays[0].ndim + 1))
 
 
 @implements("hstack")
-def hstack(tup: Tensors, *, dtype: Any = None) -> Tensor:
-    arrays = [atleast_1d(a) for a in _some(tup, dtype)]
+def hstack(tup: Tensors, *, dtype: Any = None, casting: str = "same_kind") -> Tensor:
+    arrays = [atleast_1d(a) for a in _some(tup, dtype, casting)]
     return concatenate(arrays, min(arrays[0].ndim - 1, 1))
 
 
 @implements("vstack")
-def vstack(tup: Tensors, *, dtype: Any = None) -> Tensor:
-    return concatenate([atleast_2d(a) for a in tup], dtype=dtype)
+def vstack(tup: Tensors, *, dtype: Any = None, casting: str = "same_kind") -> Tensor:
+    return concatenate([atleast_2d(a) for a in tup], dtype=dtype, casting=casting)
 
 
 @implements("dstack")

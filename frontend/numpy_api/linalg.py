@@ -9,7 +9,7 @@ from derivant.computations import linear_algebra, spectra
 from derivant.computations.nodes import Node
 from derivant.expressions.index import identity
 from derivant.numpy_api.creation import eye
-from derivant.numpy_api.elementwise import floating
+from derivant.numpy_api.elementwise import floating, held_constant
 from derivant.numpy_api.registry import Axes, Operand, implements, np, unsupported
 from derivant.numpy_api.shapes import axes_in, sliding_window_view
 from derivant.numpy_api.ufuncs import common_shape
@@ -51,12 +51,12 @@ def solve(a: Tensor, b: Tensor) -> Tensor:
 
 
 @implements("linalg.inv", "scipy.linalg.inv")
-def inv(a: Tensor, overwrite_a: bool = False, check_finite: bool = True) -> Tensor:
+def inv(a: Tensor) -> Tensor:
     return Tensor(linear_algebra.inverse(_square(a).node))
 
 
 @implements("linalg.det", "scipy.linalg.det")
-def det(a: Tensor, overwrite_a: bool = False, check_finite: bool = True) -> Tensor:
+def det(a: Tensor) -> Tensor:
     return Tensor(linear_algebra.determinant(_square(a).node))
 
 
@@ -138,10 +138,20 @@ def vector_norm(x: Tensor, *, axis: Axes = None, keepdims: bool = False, ord: An
     return (np.where(powers == 0, 0, powers) if ord > 1 else powers) ** (1 / float(ord))
 
 
-@implements("linalg.norm", "scipy.linalg.norm")
-def norm(
-    x: Tensor, ord: Any = None, axis: Axes = None, keepdims: bool = False, check_finite: bool = True
-) -> Tensor:
+@implements("scipy.linalg.norm")
+def scipy_norm(a: Tensor, ord: Any = None, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    if a.ndim != 1 or not a.size or ord not in (None, 2) or axis is not None or keepdims:
+        return norm(a, ord, axis, keepdims)
+    # As in BLAS, the squares neither overflow nor vanish. A power of two scales exactly.
+    largest, limits = np.max(held_constant(abs(floating(a)))), np.finfo(floating(a).dtype)
+    safe, far = 2.0 ** int(0.45 * limits.maxexp), 2.0 ** int(0.625 * limits.maxexp)
+    is_tiny = (largest > 0) & (largest < 1 / safe)
+    scale = np.where(largest > safe, 1 / far, np.where(is_tiny, far, 1))
+    return norm(a * scale.astype(limits.dtype)) / scale.astype(limits.dtype)
+
+
+@implements("linalg.norm")
+def norm(x: Tensor, ord: Any = None, axis: Axes = None, keepdims: bool = False) -> Tensor:
     axes = axes_in(axis, x.ndim)
     if ord is None or (len(axes) == 2 and ord in ("fro", "f")):
         return vector_norm(x, axis=axis, keepdims=keepdims)
@@ -173,9 +183,6 @@ def scipy_solve(
     a: Tensor,
     b: Tensor,
     lower: bool = False,
-    overwrite_a: bool = False,
-    overwrite_b: bool = False,
-    check_finite: bool = True,
     assume_a: str | None = None,
     transposed: bool = False,
 ) -> Tensor:
@@ -193,8 +200,6 @@ def solve_triangular(
     trans: Any = 0,
     lower: bool = False,
     unit_diagonal: bool = False,
-    overwrite_b: bool = False,
-    check_finite: bool = True,
 ) -> Tensor:
     a = _triangle(_square(a), lower, False) + _unit(a) if unit_diagonal else _square(a)
     a, lower = (a, bool(lower)) if trans in (0, "N") else (a.mT, not lower)
@@ -202,32 +207,31 @@ def solve_triangular(
 
 
 @implements("scipy.linalg.cholesky")
-def scipy_cholesky(
-    a: Tensor, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
-) -> Tensor:
+def scipy_cholesky(a: Tensor, lower: bool = False) -> Tensor:
     return cholesky(a, upper=not lower)
 
 
 @implements("scipy.linalg.cho_factor")
-def cho_factor(a: Tensor, lower: bool = False, *arguments: Any, **options: Any) -> tuple:
-    return scipy_cholesky(a, lower, *arguments, **options), lower
+def cho_factor(a: Tensor, lower: bool = False) -> tuple:
+    return scipy_cholesky(a, lower), lower
 
 
 @implements("scipy.linalg.cho_solve")
-def cho_solve(
-    c_and_lower: Operand, b: Tensor, overwrite_b: bool = False, check_finite: bool = True
-) -> Tensor:
+def cho_solve(c_and_lower: Operand, b: Tensor) -> Tensor:
     factor, lower = c_and_lower
     half = solve_triangular(factor, b, int(not lower), lower)
     return solve_triangular(factor, half, int(bool(lower)), lower)
 
 
 @implements("scipy.linalg.lu_solve")
-def lu_solve(lu_and_piv: Operand, b: Tensor, *, check_finite: bool = True) -> Tensor:
+def lu_solve(lu_and_piv: Operand, b: Tensor, trans: int = 0) -> Tensor:
     factors, swaps = lu_and_piv
     order = np.arange(len(swaps))
     for row, other in enumerate(np.asarray(swaps)):
         order[[row, other]] = order[[other, row]]
+    if trans:
+        half = solve_triangular(factors, b, trans)
+        return solve_triangular(factors, half, trans, True, True)[np.argsort(order)]
     half = solve_triangular(factors, b[order], lower=True, unit_diagonal=True)
     return solve_triangular(factors, half)
 
@@ -265,8 +269,10 @@ def _matrix(a: Tensor) -> Tensor:
 
 
 @implements("linalg.pinv")
-def pinv(a: Tensor, rcond: float | None = None) -> Tensor:
-    return Tensor(spectra.pseudo_inverse(_matrix(a).node, 1e-15 if rcond is None else rcond))
+def pinv(a: Tensor, rcond: float | None = None, *, rtol: float | None = 1e-15) -> Tensor:
+    if rcond is None:
+        rcond = max(a.shape[-2:]) * np.finfo(_matrix(a).dtype).eps if rtol is None else rtol
+    return Tensor(spectra.pseudo_inverse(_matrix(a).node, rcond))
 
 
 @implements("linalg.svdvals", "scipy.linalg.svdvals")

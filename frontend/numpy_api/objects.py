@@ -4,11 +4,11 @@ import functools
 import inspect
 import math
 from collections.abc import Callable, Hashable
-from types import SimpleNamespace
 from typing import Any
 
 from derivant.arrays.table import IMPLEMENTATIONS
 from derivant.numpy_api.registry import is_known, np, real_function, run_in_numpy, unsupported
+from derivant.numpy_api.selection import over_selection
 from derivant.numpy_api.ufuncs import common_dtype
 from derivant.tensor import Tensor, as_tensor, holds_tensor
 
@@ -61,17 +61,31 @@ class _Special:
 sp = _Special()
 
 
-def _frozen(family: StandIn, arguments: tuple, options: dict) -> Any:
+class _Frozen:
+    """A distribution with traced parameters."""
+
+    def __init__(self, family: Any, *arguments: Any, **options: Any) -> None:
+        self._family, self._arguments, self._options = family, arguments, options
+
+    def __getattr__(self, method: str) -> Any:
+        if method not in self._family.methods:
+            raise unsupported(f"{self._family._name}.{method} with traced parameters")
+
+        def call(*point: Any, **named: Any) -> Any:
+            return getattr(self._family, method)(
+                *point, *named.values(), *self._arguments, **self._options
+            )
+
+        return call
+
+
+def _frozen(family: StandIn, arguments: tuple, options: dict, real: Any = None) -> Any:
     """The distribution with its parameters frozen."""
-
-    def frozen(method: str) -> Callable[[Any], Any]:
-        return lambda x: getattr(family, method)(x, *arguments, **options)
-
-    methods = {method: frozen(method) for method in family.methods}
+    frozen = _Frozen(family, *arguments, **options)
     if not is_known((arguments, options)):
-        return SimpleNamespace(**methods)
-    real = run_in_numpy(real_function(family._name), arguments, options)
-    vars(real).update(methods)
+        return frozen
+    real = real or run_in_numpy(real_function(family._name), arguments, options)
+    vars(real).update({method: getattr(frozen, method) for method in family.methods})
     return real
 
 
@@ -107,14 +121,21 @@ class Distribution(StandIn):
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         return _frozen(self, arguments, options)
 
-    def _call(self, method: str, x: Any, *arguments: Any, **options: Any) -> Any:
+    def _call(self, method: str, /, *arguments: Any, **options: Any) -> Any:
+        if not arguments:
+            arguments = (options.pop("k" if self._is_discrete else "x"),)
+        return over_selection(functools.partial(self._evaluate, method), 0, arguments, options)
+
+    def _evaluate(self, method: str, x: Any, /, *arguments: Any, **options: Any) -> Any:
         if is_known((x, arguments, options)):
             return run_in_numpy(
                 getattr(real_function(self._name), method), (x, *arguments), options
             )
         names = [*list(inspect.signature(self._log_density).parameters)[1:], "loc", "scale"]
         given = {"loc": 0.0, "scale": 1.0} | dict(zip(names, arguments)) | options
-        if given.keys() != set(names) or len(arguments) > len(names):
+        is_scaled = self._is_discrete and ("scale" in options or len(arguments) == len(names))
+        is_twice = options.keys() & names[: len(arguments)]
+        if given.keys() != set(names) or len(arguments) > len(names) or is_scaled or is_twice:
             raise TypeError(f"{self._name}.{method} takes a value, then {', '.join(names)}")
         x, *shapes, loc, scale = (as_tensor(v).astype(float) for v in [x, *map(given.get, names)])
         z = (x - loc) / scale
@@ -132,10 +153,25 @@ class Distribution(StandIn):
         return np.where(functools.reduce(np.logical_and, checks, scale > 0), result, np.nan)
 
 
+def _has_full_rank(cov: Any) -> bool:
+    if not is_known(cov):
+        return False
+    cov = np.asarray(cov)
+    sizes = np.linalg.eigvalsh(cov) if cov.ndim == 2 else cov
+    return bool(np.min(sizes) > 1e6 * np.finfo(float).eps * np.max(sizes))
+
+
 class _MultivariateNormal(StandIn):
     methods = ("pdf", "logpdf")
 
-    def logpdf(self, x: Any, mean: Any = None, cov: Any = 1) -> Any:
+    def logpdf(self, x: Any, mean: Any = None, cov: Any = 1, allow_singular: bool = False) -> Any:
+        if is_known((x, mean, cov)):
+            return run_in_numpy(
+                real_function(self._name).logpdf, (x, mean, cov, allow_singular), {}
+            )
+        cov = cov.covariance if hasattr(cov, "whiten") else cov
+        if allow_singular and not _has_full_rank(cov):
+            raise unsupported("multivariate_normal with a covariance that may be singular")
         x, cov = as_tensor(x).astype(float), as_tensor(cov).astype(float)
         n = (len(cov) if cov.ndim else 1) if mean is None else np.size(mean)
         x = x[..., None] if n == 1 and x.ndim < 2 else x
@@ -148,8 +184,20 @@ class _MultivariateNormal(StandIn):
     def pdf(self, *arguments: Any, **options: Any) -> Any:
         return np.exp(self.logpdf(*arguments, **options))
 
-    def __call__(self, *arguments: Any, **options: Any) -> Any:
-        return _frozen(self, arguments, options)
+    def __call__(
+        self,
+        mean: Any = None,
+        cov: Any = 1,
+        allow_singular: bool = False,
+        *others: Any,
+        **options: Any,
+    ) -> Any:
+        given = mean, cov, allow_singular
+        if not is_known(given):  # The others concern only methods that are then refused.
+            return _Frozen(self, *given)
+        return _frozen(
+            self, given, {}, run_in_numpy(real_function(self._name), given + others, options)
+        )
 
 
 multivariate_normal = _MultivariateNormal("scipy.stats.multivariate_normal")

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from derivant.arrays import memory_order
 from derivant.arrays.records import Untraceable
 from derivant.computations import routines
 from derivant.computations.nodes import Routine
@@ -23,26 +24,36 @@ from derivant.tensor import Tensor
 _LONG = 1024
 
 
-@implements("argsort")
-def argsort(a: Tensor, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Tensor:
-    a, axis = one_axis(a, axis)
+def _reversing(a: Tensor) -> Tensor:
+    """Keys in the opposite order. NaN stays last."""
+    return -a if a.dtype.kind == "f" else ~a
+
+
+# The order is always stable, which every kind of sort allows.
+@implements("argsort", ignoring=["kind", "stable"])
+def argsort(a: Tensor, axis: int | None = -1, *, descending: bool = False) -> Tensor:
+    a, axis = one_axis(_reversing(a) if descending else a, axis)
     return np.moveaxis(Tensor(routines.argsort(np.moveaxis(a, axis, -1).node)), -1, axis)
 
 
-@implements("sort")
-def sort(a: Tensor, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Tensor:
+@implements("sort", ignoring=["kind", "stable"])
+def sort(a: Tensor, axis: int | None = -1, *, descending: bool = False) -> Tensor:
+    if descending:
+        return _reversing(sort(_reversing(a), axis))
     a, axis = one_axis(a, axis)
-    return np.moveaxis(Tensor(routines.sort(np.moveaxis(a, axis, -1).node)), -1, axis)
+    ordered = np.moveaxis(Tensor(routines.sort(np.moveaxis(a, axis, -1).node)), -1, axis)
+    return memory_order.like(Tensor(ordered.node), a)
 
 
-@implements("partition")
-def partition(a: Tensor, kth: Any, axis: int | None = -1) -> Tensor:
+@implements("partition", ignoring=["kind"])
+def partition(a: Tensor, kth: Any, axis: int | None = -1, descending: bool = False) -> Tensor:
     a, axis = one_axis(a, axis)
-    return np.take_along_axis(a, argpartition(a, kth, axis), axis)
+    return np.take_along_axis(a, argpartition(_reversing(a) if descending else a, kth, axis), axis)
 
 
-@implements("argpartition")
-def argpartition(a: Tensor, kth: Any, axis: int | None = -1) -> Tensor:
+@implements("argpartition", ignoring=["kind"])
+def argpartition(a: Tensor, kth: Any, axis: int | None = -1, descending: bool = False) -> Tensor:
+    a = _reversing(a) if descending else a
     if not is_known((kth,)):
         return argsort(a, axis)
     a, axis = one_axis(a, axis)
@@ -106,11 +117,21 @@ def _on_segment(x: Tensor, xp: Tensor, fp: Tensor, k: Tensor) -> Tensor:
 
 @implements("interp")
 def interp(
-    x: Tensor, xp: Tensor, fp: Tensor, left: Tensor | None = None, right: Tensor | None = None
+    x: Tensor,
+    xp: Tensor,
+    fp: Tensor,
+    left: Tensor | None = None,
+    right: Tensor | None = None,
+    period: Tensor | None = None,
 ) -> Tensor:
     if xp.ndim != 1 or xp.shape != fp.shape or not xp.size:
         raise ValueError(f"xp and fp must be vectors of one length, not {xp.shape} and {fp.shape}")
     x, xp, fp = (values.astype(float) for values in (x, xp, fp))
+    if period is not None:
+        x, xp, period = x % abs(period), xp % abs(period), abs(period)
+        xp, fp = xp[argsort(xp)], fp[argsort(xp)]
+        xp = np.concatenate([xp[-1:] - period, xp, xp[:1] + period])
+        return interp(x, xp, np.concatenate([fp[-1:], fp, fp[:1]]))
     inside = fp[0]
     if len(xp) > 1:
         inside = _on_segment(x, xp, fp, searchsorted(xp[1:-1], x, "right"))
@@ -120,7 +141,12 @@ def interp(
 
 @implements("quantile")
 def quantile(
-    a: Tensor, q: Any, axis: Axes = None, *, method: str = "linear", keepdims: bool = False
+    a: Tensor,
+    q: Any,
+    axis: Axes = None,
+    out: Operand = None,
+    method: str = "linear",
+    keepdims: bool = False,
 ) -> Tensor:
     if method != "linear":
         raise unsupported(f"A quantile by the method {method!r}")
@@ -144,16 +170,16 @@ def quantile(
 
 
 @implements("percentile")
-def percentile(a: Tensor, q: Any, axis: Axes = None, **options: Any) -> Tensor:
+def percentile(a: Tensor, q: Any, axis: Axes = None, out: Operand = None, **options: Any) -> Tensor:
     return quantile(a, q / 100 if np.isscalar(q) else np.divide(q, 100), axis, **options)
 
 
 @implements("median")
-def median(a: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+def median(a: Tensor, axis: Axes = None, out: Operand = None, keepdims: bool = False) -> Tensor:
     return quantile(a, 0.5, axis, keepdims=keepdims)
 
 
-@implements("isin")
+@implements("isin", ignoring=["kind"])
 def isin(element: Tensor, test_elements: Tensor, *, invert: bool = False) -> Tensor:
     if is_known((element, test_elements)):
         raise Untraceable("NumPy compares constants faster.")

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from derivant.arrays.memory_order import is_contiguous
+from derivant.numpy_api.creation import asarray
 from derivant.numpy_api.joining import concatenate
 from derivant.numpy_api.registry import Operand, implements, np, unsupported
 from derivant.tensor import Tensor, as_tensor
@@ -45,14 +47,18 @@ def pad(
     end_values: Operand = 0,
     reflect_type: str = "even",
 ) -> Tensor:
+    if isinstance(pad_width, dict):
+        given = {axis % array.ndim: width for axis, width in pad_width.items()}
+        pad_width = [np.broadcast_to(given.get(axis, 0), 2) for axis in range(array.ndim)]
     widths = np.broadcast_to(pad_width, (array.ndim, 2))
     if widths.dtype.kind not in "iu" or (widths < 0).any():
         raise ValueError("the widths must be integers that are not negative")
     values = as_tensor(end_values if mode == "linear_ramp" else constant_values)
+    order = "F" if is_contiguous(array, "F") and not is_contiguous(array, "C") else "C"
     values, array = np.broadcast_to(values, widths.shape), array.copy()
     for axis, pair in enumerate(widths.tolist()):
         if any(pair):
             margins = _margins(np.moveaxis(array, axis, 0), pair, mode, values[axis], reflect_type)
             low, high = (np.moveaxis(as_tensor(margin), 0, axis) for margin in margins)
             array = concatenate([low, array, high], axis)
-    return array
+    return asarray(array, order=order)

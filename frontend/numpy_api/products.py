@@ -143,17 +143,19 @@ def kron(a: Tensor, b: Tensor) -> Tensor:
     return product.reshape([m * n for m, n in zip(a.shape, b.shape)])
 
 
-@implements("cross", "linalg.cross")
+@implements("linalg.cross")
+def linalg_cross(x1: Tensor, x2: Tensor, *, axis: int = -1) -> Tensor:
+    return cross(x1, x2, axis=axis)
+
+
+@implements("cross")
 def cross(
     a: Tensor, b: Tensor, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None
 ) -> Tensor:
     axisa, axisb, axisc = (axisa, axisb, axisc) if axis is None else (axis,) * 3
     u, v = list(np.moveaxis(a, axisa, 0)), list(np.moveaxis(b, axisb, 0))
-    if not {len(u), len(v)} <= {2, 3}:
-        raise ValueError(f"the vectors have {len(u)} and {len(v)} components, not 2 or 3")
-    if len(u) == len(v) == 2:
-        return u[0] * v[1] - u[1] * v[0]
-    u, v = [*u, 0], [*v, 0]
+    if not len(u) == len(v) == 3:
+        raise ValueError(f"the vectors have {len(u)} and {len(v)} components, not 3")
     return np.stack([u[i] * v[j] - u[j] * v[i] for i, j in [(1, 2), (2, 0), (0, 1)]], axisc)
 
 
@@ -174,9 +176,10 @@ def einsum(
     *operands: Operand,
     out: Operand = None,
     dtype: Any = None,
-    optimize: Any = False,
     order: str = "K",
 ) -> Tensor:
+    if order != "K":
+        return np.copy(einsum(*operands, dtype=dtype), order)
     if isinstance(operands[0], str):
         inputs, arrow, result = operands[0].replace(" ", "").partition("->")
         arrays, given = operands[1:], list(map(_subscripts, inputs.split(",")))

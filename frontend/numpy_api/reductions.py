@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from derivant.arrays import memory_order
 from derivant.arrays.constants import graph_dtype
 from derivant.computations import build
 from derivant.expressions import functions as fn
@@ -11,6 +12,7 @@ from derivant.expressions.formula import ScalarFunction
 from derivant.expressions.scalar import neutral
 from derivant.numpy_api.elementwise import isclose
 from derivant.numpy_api.elementwise import where as choose
+from derivant.numpy_api.matrices import Matrix
 from derivant.numpy_api.registry import Axes, Operand, implements, np
 from derivant.numpy_api.shapes import axes_in
 from derivant.tensor import Tensor, fitted
@@ -20,7 +22,9 @@ Combine = Callable[[Tensor, Tensor], Tensor]
 
 def with_axes(result: Tensor, a: Tensor, axis: Axes, keepdims: bool) -> Tensor:
     """A reduction of `a`, with the reduced axes put back at length 1 if they are to be kept."""
-    return np.expand_dims(result, axes_in(axis, a.ndim)).copy() if keepdims else result
+    if a.is_spmatrix and result.ndim:
+        return Matrix(np.expand_dims(result, axes_in(axis, 2)).node)
+    return np.copy(np.expand_dims(result, axes_in(axis, a.ndim)), "K") if keepdims else result
 
 
 def merged(a: Tensor, axis: Axes) -> Tensor:
@@ -41,9 +45,13 @@ def only_where(where: Any, a: Tensor, otherwise: Any) -> Tensor:
 
 
 def _reduced(combine: ScalarFunction, a: Tensor, axis: Axes, keepdims: bool) -> Tensor:
-    return with_axes(
-        Tensor(build.reduce(combine, a.node, axes_in(axis, a.ndim))), a, axis, keepdims
-    )
+    axes = axes_in(axis, a.ndim)
+    result = Tensor(build.reduce(combine, a.node, axes))
+    if result.ndim > 1:
+        kept = [k for k in range(a.ndim) if k not in axes]
+        order = [kept.index(k) for k in memory_order.order_of(a) if k in kept]
+        result = memory_order.laid_out(result, order)
+    return with_axes(result, a, axis, keepdims)
 
 
 def _starting_from(initial: Any, combine: Combine, result: Tensor) -> Tensor:
@@ -152,8 +160,8 @@ def count_nonzero(a: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Te
 
 
 @implements("allclose")
-def allclose(a: Tensor, b: Tensor, *tolerances: Operand, **options: Operand) -> Tensor:
-    return all_(isclose(a, b, *tolerances, **options))
+def allclose(a: Tensor, b: Tensor, **options: Operand) -> Tensor:
+    return all_(isclose(a, b, **options))
 
 
 @implements("array_equal")
@@ -163,12 +171,19 @@ def array_equal(a1: Tensor, a2: Tensor, equal_nan: bool = False) -> Any:
 
 def _extremum_of_numbers(extremum: Callable[..., Tensor], loser: float) -> Callable[..., Tensor]:
     def skipping(
-        a: Tensor, axis: Axes = None, out: Operand = None, keepdims: bool = False
+        a: Tensor,
+        axis: Axes = None,
+        out: Operand = None,
+        keepdims: bool = False,
+        initial: Operand = None,
+        where: Operand = True,
     ) -> Tensor:
         if a.dtype.kind != "f":
-            return extremum(a, axis, keepdims=keepdims)
-        best = extremum(choose(a == a, a, loser), axis, keepdims=keepdims)
-        return choose(any_(a == a, axis, keepdims=keepdims), best, np.nan)
+            return extremum(a, axis, keepdims=keepdims, initial=initial, where=where)
+        numbers = choose(a == a, a, loser)
+        best = extremum(numbers, axis, keepdims=keepdims, initial=initial, where=where)
+        has_any = any_(a == a, axis, keepdims=keepdims) | (initial is not None)
+        return choose(has_any, best, np.nan)
 
     return skipping
 

@@ -2,20 +2,23 @@
 
 A parameter's annotation says what it receives. `Tensor` and `Tensors` are converted, `Operand` is
 passed as it came, and any other must be known while tracing and arrives as a NumPy value.
+Operands with rules of their own, such as complex arrays and pandas columns, go to their `Rules`.
 """
 
 import functools
 import inspect
 from collections.abc import Callable, Iterator, Sequence
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import numpy
 
+from derivant.arrays.pairs import Complex, as_array
 from derivant.arrays.records import Untraceable
 from derivant.arrays.surface import ArraySurface
 from derivant.arrays.table import IMPLEMENTATIONS, Function
 from derivant.expressions.errors import DerivantError
-from derivant.tensor import Tensor, as_tensor
+from derivant.numpy_api.signatures import fitted_call, required, unsupported
+from derivant.tensor import Tensor
 
 # NumPy without its stubs, which promise an ndarray where the protocols hand back a tensor.
 np: Any = numpy
@@ -28,7 +31,9 @@ DATA_DEPENDENT = "Keep the shape fixed: np.where(condition, x, 0) in place of a 
 
 
 def _tensors_in(value: Any) -> Iterator[ArraySurface]:
-    if isinstance(value, ArraySurface):
+    if isinstance(value, Complex):
+        yield from value.parts
+    elif isinstance(value, ArraySurface):
         yield value
     elif isinstance(value, list | tuple | dict):
         for item in value.values() if isinstance(value, dict) else value:
@@ -51,8 +56,8 @@ def _replaced(value: Any, kind: type, change: Function) -> Any:
 
 
 def _wrapped(array: np.ndarray) -> Any:
-    is_plain = type(array) is np.ndarray and array.dtype.kind in "biuf" and array.itemsize <= 8
-    return as_tensor(array) if is_plain else array
+    is_plain = type(array) is np.ndarray and array.dtype.char in "?bBhHiIlLqQefdFD"
+    return as_array(array) if is_plain else array
 
 
 def run_in_numpy(function: Function, arguments: tuple, options: dict) -> Any:
@@ -73,14 +78,6 @@ def run_in_numpy(function: Function, arguments: tuple, options: dict) -> Any:
         if result is array:
             return tensor
     return _replaced(result, np.ndarray, _wrapped)
-
-
-def unsupported(name: str) -> Untraceable:
-    return Untraceable(
-        f"{name} cannot be traced.",
-        "Write it with the functions listed in docs/numpy.md, or compute it outside the traced "
-        "function and pass the result in.",
-    )
 
 
 def outside_array() -> Untraceable:
@@ -110,22 +107,22 @@ def _converter(name: str, parameter: inspect.Parameter) -> Function:
         return tensor.value(f"`{parameter.name}` of {name}", way_out)[()]
 
     if parameter.annotation is Tensor:
-        return as_tensor
+        return as_array
     if parameter.annotation == Tensor | None:
-        return lambda value: None if value is None else as_tensor(value)
+        return lambda value: None if value is None else as_array(value)
     if parameter.annotation is Tensors:
-        return lambda values: [as_tensor(value) for value in values]
+        return lambda values: [as_array(value) for value in values]
     if parameter.annotation is Operand:
         return lambda value: value
     return lambda value: _replaced(value, Tensor, known)
 
 
-def _binder(name: str, body: Function) -> Callable[[tuple, dict], Any]:
+def _binder(name: str, body: Function) -> Function:
     """Calls `body` with its arguments converted."""
     signature = inspect.signature(body)
     converters = {key: _converter(name, p) for key, p in signature.parameters.items()}
 
-    def call(arguments: tuple, options: dict) -> Any:
+    def call(*arguments: Any, **options: Any) -> Any:
         try:
             bound = signature.bind(*arguments, **options)
         except TypeError as error:
@@ -141,40 +138,75 @@ def _binder(name: str, body: Function) -> Callable[[tuple, dict], Any]:
     return call
 
 
+class Rules(NamedTuple):
+    """What NumPy's functions mean on one kind of operand, which `holds` recognises.
+
+    `function` takes the name, what the function does on plain tensors, the arguments and the
+    options. `ufunc` takes the ufunc, the method's name, the operands and the options.
+    """
+
+    holds: Callable[[Any], bool]
+    function: Callable[[str, Function, tuple, dict], Any]
+    ufunc: Callable[[Any, str, tuple, dict], Any]
+
+
+# The first that holds an operand takes the call.
+RULES: list[Rules] = []
+_PLAIN = {Tensor, float, int, bool, type(None), range, slice}
+
+
+def rules_for(arguments: tuple, options: dict) -> Rules | None:
+    others = [x for x in (*arguments, *options.values()) if type(x) not in _PLAIN]
+    return (
+        next((rules for rules in RULES if any(map(rules.holds, others))), None) if others else None
+    )
+
+
 def real_function(name: str) -> Any:
     module, _, attribute = name.rpartition(".")
     return getattr(__import__(module, fromlist=[attribute]), attribute)
 
 
-def implements(*names: str) -> Callable[[Function], Function]:
+def _implementation(name: str, body: Function, ignored: Sequence[str]) -> Function:
+    binder = functools.cache(lambda: _binder(name, body))
+    own = functools.cache(lambda: inspect.signature(body))
+    real = functools.cache(lambda: inspect.signature(real_function(name)))
+    count = functools.cache(lambda: required(own()))
+
+    @functools.wraps(body)
+    def implementation(*arguments: Any, **options: Any) -> Any:
+        try:
+            given = arguments, options
+            if options or len(arguments) != count():
+                given = fitted_call(name, real(), own(), ignored, arguments, options)
+            if rules := rules_for(*given):
+                return rules.function(name, binder(), *given)
+            return binder()(*given[0], **given[1])
+        except Untraceable:
+            if not is_known((arguments, options)):
+                raise
+        except ValueError as error:  # From NumPy's own checks of axes and shapes.
+            if type(error) not in (ValueError, np.exceptions.AxisError):
+                raise
+            raise DerivantError(f"{name}: {error}") from None
+        return run_in_numpy(real_function(name), arguments, options)
+
+    implementation.ignored = ignored  # type: ignore[attr-defined]
+    return implementation
+
+
+def implements(*names: str, ignoring: Sequence[str] = ()) -> Callable[[Function], Function]:
     """Enter a function under these names, which are NumPy's unless they start with `scipy.`.
 
-    One that has an `out: Operand` parameter never sees it: the result is stored there.
+    It takes the real function's required arguments in order, and others by name. `ignoring` names
+    those that only choose an algorithm. An `out: Operand` never arrives: it gets the result.
     """
     names = tuple(name if name.startswith("scipy.") else f"numpy.{name}" for name in names)
 
     def enter(body: Function) -> Function:
-        binder = functools.cache(lambda: _binder(names[0], body))
-
-        @functools.wraps(body)
-        def implementation(*arguments: Any, **options: Any) -> Any:
-            for argument in arguments:
-                if isinstance(argument, ArraySurface) and not isinstance(argument, Tensor):
-                    return argument.__array_function__(
-                        real_function(names[0]), (), arguments, options
-                    )
-            try:
-                return binder()(arguments, options)
-            except Untraceable:
-                if not is_known((arguments, options)):
-                    raise
-            except ValueError as error:  # From NumPy's own checks of axes and shapes.
-                raise DerivantError(f"{names[0]}: {error}") from None
-            return run_in_numpy(real_function(names[0]), arguments, options)
-
         for name in names:
-            IMPLEMENTATIONS.add(name, implementation)
-        return implementation
+            IMPLEMENTATIONS.add(name, _implementation(name, body, ignoring))
+        return IMPLEMENTATIONS.by_name[names[0]]
 
     return enter
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from derivant.arrays import memory_order
 from derivant.computations import routines
 from derivant.numpy_api.reductions import Combine, accumulating, only_where
 from derivant.numpy_api.registry import Operand, implements, np
@@ -23,7 +24,7 @@ def running(combine: Combine, a: Tensor, axis: int, is_associative: bool = True)
     else:
         result[1::2] = pairs = running(combine, combine(a[:-1:2], a[1::2]), 0)
         result[2::2] = combine(pairs[: (len(a) - 1) // 2], a[2::2])
-    return np.moveaxis(result, 0, axis).copy()
+    return memory_order.like(np.copy(np.moveaxis(result, 0, axis), "C"), np.moveaxis(a, 0, axis))
 
 
 @implements("cumsum")
@@ -32,7 +33,7 @@ def cumsum(a: Tensor, axis: int | None = None, dtype: Any = None, out: Operand =
     if a.shape[axis] <= _ONE_BY_ONE:
         return running(np.add, a, axis)
     columns = a.reshape(*a.shape[: axis + 1], math.prod(a.shape[axis + 1 :]))
-    return Tensor(routines.cumulative_sum(columns.node)).reshape(a.shape)
+    return memory_order.like(Tensor(routines.cumulative_sum(columns.node)).reshape(a.shape), a)
 
 
 @implements("cumprod")
@@ -42,7 +43,12 @@ def cumprod(a: Tensor, axis: int | None = None, dtype: Any = None, out: Operand 
 
 def _cumulative(function: Callable[..., Tensor], start: int) -> Callable[..., Tensor]:
     def cumulative(
-        x: Tensor, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
+        x: Tensor,
+        *,
+        axis: int | None = None,
+        dtype: Any = None,
+        out: Operand = None,
+        include_initial: bool = False,
     ) -> Tensor:
         if axis is None and x.ndim > 1:
             raise ValueError("an array of several dimensions needs an axis")
@@ -58,5 +64,5 @@ implements("cumulative_prod")(_cumulative(cumprod, 1))
 
 
 @implements("nancumsum")
-def nancumsum(a: Tensor, axis: int | None = None, dtype: Any = None) -> Tensor:
+def nancumsum(a: Tensor, axis: int | None = None, dtype: Any = None, out: Operand = None) -> Tensor:
     return cumsum(only_where(a == a, a, 0), axis, dtype)

@@ -17,14 +17,28 @@ from derivant.expressions import functions as fn
 from derivant.expressions.errors import DerivantError
 from derivant.expressions.index import identity
 from derivant.expressions.scalar import neutral
-from derivant.numpy_api.registry import implements, is_known, np, store
+from derivant.numpy_api.registry import RULES, Rules, implements, is_known, np, real_function, store
 from derivant.numpy_api.shapes import axes_in
 from derivant.tensor import Tensor, as_tensor, fitted
 
 _REDUCTIONS = {np.sum, np.prod, np.mean, np.var, np.std, np.any, np.all}
 _EXTREMA = {np.max: fn.maximum, np.amax: fn.maximum, np.min: fn.minimum, np.amin: fn.minimum}
 _ELEMENTWISE = {np.where, np.clip, np.round, np.sinc, np.copy, np.astype, np.nan_to_num}
-_ELEMENTWISE |= {np.zeros_like, np.ones_like, np.full_like, np.empty_like}
+_ELEMENTWISE |= {
+    np.zeros_like,
+    np.ones_like,
+    np.full_like,
+    np.empty_like,
+    np.real,
+    np.imag,
+    np.angle,
+}
+# Functions that are elementwise in one argument, by its position.
+_IN_ONE = {"numpy.interp": 0, "numpy.polyval": 1, "scipy.special.polygamma": 1}
+_IN_ONE |= {
+    f"numpy.polynomial.{x}val": 0 for x in ("polynomial.poly", "chebyshev.cheb", "legendre.leg")
+}
+_IN_ONE |= {"scipy.special.softplus": 0, "scipy.special.factorial": 0}
 
 
 def _refuse(*_: Any, **__: Any) -> NoReturn:
@@ -38,6 +52,9 @@ def _refuse(*_: Any, **__: Any) -> NoReturn:
 class Selection(ArraySurface):
     """`values` where `mask` holds. The mask's axes stand for the one axis of unknown length, and
     are followed by `trailing` others."""
+
+    # Whether it comes from a pandas column, whose statistics differ.
+    is_labelled = False
 
     def __init__(self, values: Tensor, mask: Node, trailing: int) -> None:
         self.values, self.mask, self.trailing, self.dtype = values, mask, trailing, values.dtype
@@ -74,9 +91,14 @@ class Selection(ArraySurface):
 
     def mapped(self, function: Function, operands: Sequence[Any], options: dict) -> Any:
         options = {key: self.lined_up(value) for key, value in options.items()}
-        return Selection(
-            function(*map(self.lined_up, operands), **options), self.mask, self.trailing
-        )
+        kinds = [x for x in operands if isinstance(x, Selection) and x.is_labelled] or [self]
+        return kinds[0].holding(function(*map(self.lined_up, operands), **options))
+
+    def holding(self, values: Tensor) -> Selection:
+        """The same selection of other values, which may have more axes at the end."""
+        other = Selection(values, self.mask, self.trailing + max(values.ndim - self.values.ndim, 0))
+        other.is_labelled = self.is_labelled
+        return other
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
         if ufunc is np.matmul and all(np.ndim(x) == 1 for x in operands):
@@ -123,11 +145,18 @@ class Selection(ArraySurface):
         if options.keys() & {"keepdims", "where"}:
             _refuse()
         inner += tuple(range(self.axis + 1, self.axis + 1 + extra))
+        kept = self.condition & (self.values == self.values) if self.is_labelled else self.condition
         if function in _EXTREMA:
             options.setdefault(
                 "initial", neutral(build.for_dtype(_EXTREMA[function], self.dtype), self.dtype)
             )
-        return function(self.values, inner, where=self.condition, **options)
+        return function(self.values, inner, where=kept, **options)
+
+    def var(self, *arguments: Any, **options: Any) -> Any:
+        return np.var(self, *arguments, **({"ddof": 1} if self.is_labelled else {}) | options)
+
+    def std(self, *arguments: Any, **options: Any) -> Any:
+        return np.sqrt(self.var(*arguments, **options))
 
     def __getitem__(self, key: Any) -> Selection:
         """Any index that leaves the axis of unknown length whole, as the first."""
@@ -139,6 +168,32 @@ class Selection(ArraySurface):
         return Selection(values, self.mask, values.ndim - self.mask.ndim)
 
     __array__ = __len__ = __iter__ = __bool__ = __float__ = __setitem__ = _refuse
+
+
+def _first(operands: Sequence[Any]) -> Selection:
+    return next(x for x in operands if isinstance(x, Selection))
+
+
+def _function(name: str, plain: Function, arguments: tuple, options: dict) -> Any:
+    if name in _IN_ONE:
+        return over_selection(plain, _IN_ONE[name], arguments, options)
+    selection = _first([*arguments, *options.values()])
+    return selection.__array_function__(real_function(name), (), arguments, options)
+
+
+def over_selection(function: Function, k: int, arguments: tuple, options: dict) -> Any:
+    """A function that is elementwise in argument k, which may be a selection."""
+    if len(arguments) <= k or not isinstance(x := arguments[k], Selection):
+        return function(*arguments, **options)
+    return x.holding(function(*arguments[:k], x.values, *arguments[k + 1 :], **options))
+
+
+def _ufunc(ufunc: np.ufunc, method: str, operands: tuple, options: dict) -> Any:
+    selection = _first([*operands, *options.values()])
+    return selection.__array_ufunc__(ufunc, method, *operands, **options)
+
+
+RULES.insert(0, Rules(lambda x: isinstance(x, Selection), _function, _ufunc))
 
 
 class _Positions(Selection):
@@ -186,8 +241,9 @@ def _view(x: Tensor, key: Sequence[indexing.Entry]) -> Selection:
     before, (mask, *after) = key[: masks[0]], key[masks[0] :]
     start = sum(map(indexing.dimensions_used, before))
     indexing.check_mask(mask, x.shape[start : start + mask.ndim])
+    rest = [] if any(entry is ... for entry in key) else [...]  # a view, even with no axes
     trailing = sum(entry is None or isinstance(entry, slice) for entry in after)
-    return Selection(x[(*before, *[slice(None)] * mask.ndim, *after)], mask, trailing)
+    return Selection(x[(*before, *[slice(None)] * mask.ndim, *after, *rest)], mask, trailing)
 
 
 def select(x: Tensor, key: Sequence[indexing.Entry]) -> Selection:

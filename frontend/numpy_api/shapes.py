@@ -7,6 +7,7 @@ from typing import Any
 
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from derivant.arrays import memory_order
 from derivant.arrays.records import Untraceable
 from derivant.arrays.regions import Region
 from derivant.arrays.views import Reshaped, reshapes_in_place
@@ -43,7 +44,9 @@ def ndim(a: Tensor) -> int:
 
 @implements("isscalar")
 def isscalar(element: Operand) -> bool:
-    return not element.shape if isinstance(element, Tensor) else np.isscalar(element)
+    if not isinstance(element, Tensor):
+        return np.isscalar(element)
+    return not (element.shape or element.is_allocated)
 
 
 @implements("size")
@@ -54,12 +57,12 @@ def size(a: Tensor, axis: Axes = None) -> int:
 def _reshaped(a: Tensor, shape: Shape, order: str, contiguous: bool = False) -> Tensor:
     if order == "F":
         return _reshaped(a.T, shape[::-1], "C", contiguous).T
-    if order != "C" and a.ndim > 1:
+    if order not in ("C", None) and a.ndim > 1:
         raise Untraceable(
             f"order={order!r} depends on the memory layout, which is not known while tracing.",
             'Use order="C" or order="F".',
         )
-    source = a if reshapes_in_place(a.place, shape, contiguous) else a.copy()
+    source = a if reshapes_in_place(a.place, shape, contiguous) else np.copy(a, "C")
     return Tensor.over(Reshaped(source.place, shape), a.dtype).sparse_like(a)
 
 
@@ -71,7 +74,11 @@ def reshape(a: Tensor, shape: Any, order: str = "C", *, copy: bool | None = None
     full = tuple(n if n >= 0 else a.size // max(known, 1) for n in wanted)
     if unknown > 1 or (unknown and not known) or math.prod(full) != a.size:
         raise ValueError(f"an array of shape {a.shape} cannot take the shape {wanted}")
-    return _reshaped(a.copy() if copy else a, full, order)
+    if copy is False:
+        source, target = (a.T, full[::-1]) if order == "F" else (a, full)
+        if not reshapes_in_place(source.place, target, False):
+            raise ValueError("a copy is needed, but copy=False")
+    return _reshaped(np.copy(a, order) if copy else a, full, order)
 
 
 @implements("ravel")
@@ -157,7 +164,7 @@ def atleast_3d(*arys: Tensor) -> Any:
 
 
 @implements("broadcast_to")
-def broadcast_to(array: Tensor, shape: Any, subok: bool = False) -> Tensor:
+def broadcast_to(array: Tensor, shape: Any) -> Tensor:
     shape = as_shape(shape)
     if common_shape([array.shape, shape]) != shape:
         raise ValueError(f"the shape {array.shape} does not broadcast to {shape}")
@@ -167,7 +174,7 @@ def broadcast_to(array: Tensor, shape: Any, subok: bool = False) -> Tensor:
 
 
 @implements("broadcast_arrays")
-def broadcast_arrays(*args: Tensor, subok: bool = False) -> tuple[Tensor, ...]:
+def broadcast_arrays(*args: Tensor) -> tuple[Tensor, ...]:
     shape = common_shape([a.shape for a in args])
     return tuple(a if a.shape == shape else broadcast_to(a, shape) for a in args)
 
@@ -227,7 +234,7 @@ def roll(a: Tensor, shift: Any, axis: Axes = None) -> Tensor:
     for steps, k in np.broadcast(shift, axis):  # type: ignore[arg-type]
         k = normalize_axis_index(k, a.ndim)
         places[k] = (places[k] - int(steps)) % max(a.shape[k], 1)
-    return Tensor(Region(tuple(places), a.shape).gather(a.node))
+    return memory_order.like(Tensor(Region(tuple(places), a.shape).gather(a.node)), a)
 
 
 @implements("tile")

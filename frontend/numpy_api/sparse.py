@@ -19,9 +19,10 @@ from derivant.numpy_api.ufuncs import common_dtype
 from derivant.tensor import Tensor, as_shape, as_tensor, fitted, index_entries
 
 
-@implements("scipy.sparse.diags_array")
+# Formats differ in storage only, and a sparse result is always CSR.
+@implements("scipy.sparse.diags_array", ignoring=["format"])
 def diags_array(
-    diagonals: Operand, offsets: Any = 0, shape: Any = None, format: Any = None, dtype: Any = None
+    diagonals: Operand, offsets: Any = 0, shape: Any = None, dtype: Any = None
 ) -> Tensor:
     if is_known(diagonals):
         raise Untraceable("SciPy builds a constant matrix.")
@@ -38,11 +39,11 @@ def diags_array(
     return Tensor(build.add_all(parts), sparse=True)
 
 
-@implements("scipy.sparse.diags")
-def diags(diagonals: Operand, *arguments: Any, **options: Any) -> Tensor:
+@implements("scipy.sparse.diags", ignoring=["format"])
+def diags(diagonals: Operand, **options: Any) -> Tensor:
     if is_known(diagonals):
         raise Untraceable("SciPy builds a constant matrix.")
-    matrix = diags_array(diagonals, *arguments, **options)
+    matrix = diags_array(diagonals, **options)
     matrix.is_spmatrix = True
     return matrix
 
@@ -52,10 +53,15 @@ def is_to_be_filled(kind: type, first: Any = None) -> bool:
     return getattr(kind, "_format", None) in ("lil", "dok") and type(first) is tuple
 
 
-def construct(kind: Any, entries: Any, shape: Any = None, dtype: Any = None, **_: Any) -> Tensor:
+def construct(
+    kind: Any, arg1: Any, shape: Any = None, dtype: Any = None, copy: bool = False
+) -> Tensor:
     """What a class of sparse matrices makes of a dense one, of triplets or of compressed rows."""
+    entries, is_old = arg1, issubclass(kind, real_function("scipy.sparse.spmatrix"))
     if not isinstance(entries, tuple):
-        node = as_tensor(entries).node
+        node = np.atleast_2d(as_tensor(entries)).node if is_old else as_tensor(entries).node
+        if shape is not None and as_shape(shape) != node.shape:
+            raise DerivantError(f"The shape {shape} is not that of the entries, {node.shape}.")
     elif is_to_be_filled(kind, entries):
         node = build.zeros(as_shape(entries), np.dtype(float))
     elif kind._format not in ("coo", "csr", "csc"):
@@ -73,7 +79,7 @@ def construct(kind: Any, entries: Any, shape: Any = None, dtype: Any = None, **_
             raise DerivantError(f"There are {values.size} values for {region.size} positions.")
         node = region.scatter(values.node, shape)
     matrix = Tensor(node).astype(dtype or node.dtype).tocsr()
-    matrix.is_spmatrix = issubclass(kind, real_function("scipy.sparse.spmatrix"))
+    matrix.is_spmatrix = is_old
     return matrix
 
 

@@ -1,10 +1,11 @@
 """Means, variances and covariances, and the reductions that skip NaN."""
 
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 from derivant.computations import build
-from derivant.numpy_api.elementwise import floating
+from derivant.numpy_api.elementwise import floating, held_constant
 from derivant.numpy_api.reductions import prod, sum_
 from derivant.numpy_api.registry import Axes, Operand, implements, np
 from derivant.numpy_api.shapes import axes_in
@@ -29,7 +30,8 @@ def mean(
 ) -> Tensor:
     a = floating(a) if dtype is None else a.astype(dtype)
     total = sum_(a, axis, keepdims=keepdims, where=where)
-    return (total / _count(a, axis, keepdims, where)).astype(a.dtype)
+    result = total / _count(a, axis, keepdims, where)
+    return result if result.dtype == a.dtype else result.astype(a.dtype)
 
 
 _mean = mean
@@ -56,8 +58,8 @@ def var(
 
 
 @implements("std")
-def std(a: Tensor, *arguments: Operand, out: Operand = None, **options: Operand) -> Tensor:
-    return np.sqrt(var(a, *arguments, **options))
+def std(a: Tensor, out: Operand = None, **options: Operand) -> Tensor:
+    return np.sqrt(var(a, **options))
 
 
 @implements("average")
@@ -84,10 +86,8 @@ def average(
 
 
 def _skipping_nan(reduction: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    def skipping(a: Tensor, *arguments: Any, out: Operand = None, **options: Operand) -> Tensor:
-        return reduction(
-            a, *arguments, **options | {"where": (a == a) & options.get("where", True)}
-        )
+    def skipping(a: Tensor, out: Operand = None, **options: Operand) -> Tensor:
+        return reduction(a, **options | {"where": (a == a) & options.get("where", True)})
 
     return skipping
 
@@ -98,17 +98,34 @@ for _name, _reduction in {"sum": sum_, "prod": prod, "mean": mean, "var": var, "
 
 @implements("cov")
 def cov(
-    m: Tensor, y: Tensor | None = None, rowvar: bool = True, bias: bool = False, ddof: Any = None
+    m: Tensor,
+    y: Tensor | None = None,
+    rowvar: bool = True,
+    bias: bool = False,
+    ddof: Any = None,
+    fweights: Tensor | None = None,
+    aweights: Tensor | None = None,
+    *,
+    dtype: Any = None,
 ) -> Tensor:
     blocks = [x.T if x.ndim == 2 and not rowvar else x for x in (m, y) if x is not None]
-    rows = np.vstack(blocks, dtype=float)
-    deviations = rows - np.mean(rows, 1, keepdims=True)
-    freedom = max(rows.shape[1] - (int(not bias) if ddof is None else ddof), 0)
-    return np.squeeze(deviations @ deviations.T / freedom)
+    rows = np.vstack(blocks).astype(dtype or np.result_type(*blocks, np.float64))
+    ddof = int(not bias) if ddof is None else ddof
+    given = [x.astype(float) for x in (fweights, aweights) if x is not None]
+    if not given:
+        deviations = rows - np.mean(rows, 1, keepdims=True)
+        return np.squeeze(deviations @ deviations.conj().T / max(rows.shape[1] - ddof, 0))
+    weights = reduce(np.multiply, given)
+    deviations = rows - average(rows, 1, weights, keepdims=True)
+    lost = ddof if aweights is None else ddof * np.sum(weights * aweights) / np.sum(weights)
+    freedom = np.maximum(np.sum(weights) - lost, 0)
+    return np.squeeze((deviations * weights) @ deviations.conj().T / freedom)
 
 
 @implements("corrcoef")
-def corrcoef(x: Tensor, y: Tensor | None = None, rowvar: bool = True) -> Tensor:
-    covariance = np.atleast_2d(cov(x, y, rowvar))
+def corrcoef(x: Tensor, y: Tensor | None = None, rowvar: bool = True, dtype: Any = None) -> Tensor:
+    covariance = np.atleast_2d(cov(x, y, rowvar, dtype=dtype))
     deviations = np.sqrt(np.diagonal(covariance))
-    return np.squeeze(covariance / deviations[:, None] / deviations)
+    r = np.squeeze(covariance / deviations[:, None] / deviations)
+    # Only rounding takes it past 1, so the clip is no part of the derivative.
+    return r + held_constant(np.clip(r, -1, 1) - r)

@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
 
-from derivant.arrays import constants
+from derivant.arrays import constants, memory_order
 from derivant.arrays.constants import graph_dtype
+from derivant.arrays.pairs import as_array
 from derivant.arrays.records import Untraceable
-from derivant.arrays.surface import ArraySurface
 from derivant.arrays.table import IMPLEMENTATIONS, Function
 from derivant.computations import build, layout
 from derivant.computations.nodes import Node
@@ -15,11 +15,13 @@ from derivant.expressions import functions as fn
 from derivant.expressions.errors import DerivantError
 from derivant.expressions.formula import Formula, ScalarFunction
 from derivant.expressions.index import Shape
+from derivant.numpy_api import zero_products
 from derivant.numpy_api.registry import (
     is_known,
     np,
     outside_array,
     real_function,
+    rules_for,
     run_in_numpy,
     store,
     unsupported,
@@ -32,7 +34,8 @@ Meaning = Callable[..., Any]
 # What stands for `ufunc.reduce` and the like, by the method's name: (ufunc, *arguments) -> result.
 METHODS: dict[str, Function] = {}
 
-_COMPARISONS = {np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal}
+COMPARISONS = {np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal}
+_NAN_TESTS = {np.isnan, np.isfinite, np.equal, np.not_equal}
 _KEEP_SPARSE = {np.negative, np.positive, np.absolute, np.conjugate, np.add, np.subtract}
 
 
@@ -61,22 +64,22 @@ def broadcast(nodes: Sequence[Node]) -> Sequence[Node]:
 
 def promotes_as(operand: Any) -> Any:
     """A tensor's dtype, or the Python type of a number that adapts to the others."""
-    if type(operand) is not Tensor:
+    if not isinstance(operand, Tensor):
         return type(operand)
     if operand.weak and operand.dtype.kind != "b":
-        return float if operand.dtype.kind == "f" else int
+        return {"f": float, "c": complex}.get(operand.dtype.kind, int)
     return operand.dtype
 
 
 def common_dtype(*operands: Any) -> np.dtype:
-    kinds = [promotes_as(as_tensor(operand)) for operand in operands]
+    kinds = [promotes_as(as_array(operand)) for operand in operands]
     return np.result_type(*[kind(0) if isinstance(kind, type) else kind for kind in kinds])
 
 
 @lru_cache(maxsize=4096, typed=True)
-def _loop(ufunc: np.ufunc, result: Any, *kinds: Any) -> tuple[np.dtype, ...]:
+def _loop(ufunc: np.ufunc, result: Any, casting: str, *kinds: Any) -> tuple[np.dtype, ...]:
     """The dtypes that NumPy computes in."""
-    if ufunc in _COMPARISONS and int in [kind for kind in kinds if isinstance(kind, type)]:
+    if ufunc in COMPARISONS and int in [kind for kind in kinds if isinstance(kind, type)]:
         # A Python integer is compared by value, even one that the other's dtype cannot hold.
         narrow = [isinstance(k, np.dtype) and k.kind in "iu" and k.itemsize < 8 for k in kinds]
         kinds = tuple(np.dtype(np.int64) if is_narrow else k for k, is_narrow in zip(kinds, narrow))
@@ -84,10 +87,10 @@ def _loop(ufunc: np.ufunc, result: Any, *kinds: Any) -> tuple[np.dtype, ...]:
         kinds = tuple(map(np.dtype, kinds))
     options = {} if result is None else {"signature": (None,) * ufunc.nin + (result,) * ufunc.nout}
     try:
-        dtypes = ufunc.resolve_dtypes(kinds + (None,) * ufunc.nout, **options)  # type: ignore[arg-type]
+        dtypes = ufunc.resolve_dtypes(kinds + (None,) * ufunc.nout, casting=casting, **options)  # type: ignore[arg-type]
     except TypeError as error:
         raise DerivantError(f"{ufunc.__name__}: {error}", "Cast with .astype first.") from None
-    if ufunc in _COMPARISONS:
+    if ufunc in COMPARISONS:
         return (np.result_type(*dtypes[:2]),) * 2
     return tuple(map(graph_dtype, dtypes[: ufunc.nin]))
 
@@ -117,29 +120,38 @@ class Elementwise:
     def __call__(self, *operands: Any, **options: Any) -> Any:
         return call_ufunc(real_function(self.name), "__call__", operands, options)
 
-    def apply(self, ufunc: np.ufunc, operands: Sequence[Any], dtype: Any = None) -> Any:
-        operands = [x if type(x) in (Tensor, float, int) else as_tensor(x) for x in operands]
-        dtypes = _loop(ufunc, dtype, *map(promotes_as, operands))
+    def apply(
+        self, ufunc: np.ufunc, given: Sequence[Any], dtype: Any = None, casting: str = "same_kind"
+    ) -> Any:
+        operands = [x if type(x) in (Tensor, float, int) else as_tensor(x) for x in given]
+        dtypes = _loop(ufunc, dtype, casting, *map(promotes_as, operands))
         nodes: Sequence[Node] = [
-            _converted(x, wanted) if type(x) is Tensor else constants.number(x, wanted)
+            _converted(x, wanted) if isinstance(x, Tensor) else constants.number(x, wanted)
             for x, wanted in zip(operands, dtypes)
         ]
         if nodes[0].shape or nodes[-1].shape or len(nodes) > 2:
             nodes = broadcast(nodes)
-        if type(self.meaning) is ScalarFunction:
+        if ufunc in _NAN_TESTS and nodes[0] is nodes[-1] and nodes[0].dtype.kind == "f":
+            nodes = [zero_products.as_tested(nodes[0])] * len(nodes)
+        if ufunc is np.multiply:
+            product = zero_products.product(*nodes)
+            result = Tensor(layout.broadcast_to(product, max(nodes[0].shape, nodes[1].shape)))
+        elif type(self.meaning) is ScalarFunction:
             result = Tensor(build.apply(self.meaning, *nodes))
         else:
             shape, found = max(x.shape for x in nodes), self.meaning(*map(Formula, nodes))
             if isinstance(found, tuple):
                 return tuple(Tensor(layout.broadcast_to(y.expression, shape)) for y in found)
             result = Tensor(layout.broadcast_to(found.expression, shape))
-        return _marked(result, ufunc, operands) if len(result.shape) == 2 else result
+        if len(result.shape) < 2:
+            return result
+        return memory_order.like(_marked(result, ufunc, operands), *given)
 
 
 def _marked(result: Tensor, ufunc: np.ufunc, operands: Sequence[Any]) -> Tensor:
     """The result, as sparse if SciPy's would be."""
     sparse = [x for x in operands if isinstance(x, Tensor) and x.sparse]
-    if not sparse:
+    if not sparse or result.ndim != 2:
         return result
     if ufunc is np.multiply or (ufunc is np.divide and sparse[-1] is operands[0]):
         return result.sparse_like(*sparse)
@@ -202,18 +214,20 @@ def _call(ufunc: np.ufunc, operands: tuple, options: dict) -> Any:
     casting = options.pop("casting", "same_kind")
     if not all(x is None or isinstance(x, Tensor) for x in outs):
         raise outside_array()
+    order = options.pop("order", "K")
     if not isinstance(implementation, Elementwise):
         result = implementation(*operands, **options)
-    elif options.keys() <= {"dtype", "order", "subok"}:
-        dtype = options.get("dtype")
-        result = implementation.apply(ufunc, operands, None if dtype is None else np.dtype(dtype))
+    elif options.keys() <= {"dtype", "subok"}:
+        dtype = None if options.get("dtype") is None else np.dtype(options["dtype"])
+        result = implementation.apply(ufunc, operands, dtype, casting)
     else:
         raise unsupported(f"{ufunc.__name__} with {', '.join(options)}")
 
     def finished(value: Tensor, target: Tensor | None) -> Tensor:
         if target is not None:
             return store(value, target, where, casting)
-        return value if where is True else np.where(where, value, np.zeros_like(value))
+        value = value if where is True else np.where(where, value, np.zeros_like(value))
+        return value if order in ("K", None) else np.copy(value, order)
 
     if isinstance(result, tuple):
         return tuple(map(finished, result, outs + (None,) * ufunc.nout))
@@ -221,10 +235,9 @@ def _call(ufunc: np.ufunc, operands: tuple, options: dict) -> Any:
 
 
 def call_ufunc(ufunc: np.ufunc, method: str, operands: tuple, options: dict) -> Any:
-    for operand in operands:
-        if isinstance(operand, ArraySurface) and not isinstance(operand, Tensor):
-            return operand.__array_ufunc__(ufunc, method, *operands, **options)
     try:
+        if rules := rules_for(operands, options):
+            return rules.ufunc(ufunc, method, operands, options)
         if method == "__call__":
             return _call(ufunc, operands, options)
         if method not in METHODS:

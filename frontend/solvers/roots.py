@@ -9,7 +9,7 @@ import numpy as np
 from derivant import optimize, tracing
 from derivant.computations import build, delta, layout
 from derivant.computations.checkpoints import captured
-from derivant.computations.nodes import Custom, Node
+from derivant.computations.nodes import Custom, Map, Node, Reduction, Sum
 from derivant.expressions import functions as fn
 from derivant.expressions.errors import DerivantError
 from derivant.expressions.index import identity
@@ -40,6 +40,24 @@ class _Equation:
         matrix, vector = layout.reshape(slope, (x.size, x.size)), layout.reshape(error, (x.size,))
         solved: Any = np.linalg.solve(Tensor(matrix), -Tensor(vector))  # type: ignore[call-overload]
         return layout.reshape(solved.node, x.shape)
+
+    def sensitivity(self, moves: Node) -> Node:
+        """How far the residual goes if the unknown makes `moves` and each operation errs by 1.
+
+        The errors are relative, with arbitrary weights, so that they do not cancel.
+        """
+        x, weights = self.unknown, np.random.default_rng(0)
+        size = build.placeholder((), x.dtype)
+
+        def disturbed(node: Node) -> Node:
+            if node.dtype != x.dtype or not isinstance(node, Map | Sum | Reduction):
+                return node
+            return (Tensor(node) * (1 + weights.uniform(0.5, 1.5) * Tensor(size))).node
+
+        moves = (Tensor(moves) * weights.uniform(0.5, 1.5, x.shape).astype(x.dtype)).node
+        along = {x: moves, size: build.literal(1, x.dtype)}
+        change = delta.tangents(build.rewrite([self.residual], disturbed), along)
+        return build.rewrite(change, replaced={size: build.literal(0, x.dtype)})[0]
 
     def at(self, node: Node, x: Node, values: Sequence[Node]) -> Node:
         given = dict(zip(self.parameters, values)) | {self.unknown: x}
@@ -88,6 +106,31 @@ def implicit(residual: Function, solution: Any, *args: Any) -> Any:
     return reused(_implicit, residual, None)(solution, *args)
 
 
+def _verified(x: Any, step: Any, tolerance: float | None, equation: _Equation, values: list) -> Any:
+    """x, or NaN unless it solves the equation, given the size of the last step.
+
+    An entry whose solution is 0 never settles relative to its size. Then each equation must hold
+    to its own rounding errors, so that a large unknown cannot hide another's failure.
+    """
+    eps = float(np.finfo(x.dtype).eps)
+    limit = (eps**0.5 if tolerance is None else tolerance) * abs(x)
+    is_settled = step <= limit + 16 * eps * abs(x)
+    is_quiet = np.isfinite(x) & (step <= limit + 16 * eps * (1 + np.max(abs(x), initial=0)))
+    margin = eps**0.6
+    moves = abs(x) + np.where(is_settled, step, 0) / eps**0.75
+    noise = equation.sensitivity(moves.node)
+
+    def holds(point: Any) -> Any:
+        error, scale = (
+            Tensor(equation.at(y, point.node, values)) for y in (equation.residual, noise)
+        )
+        return np.all((error == 0) | (abs(error) <= margin * abs(scale)))
+
+    rounded = np.where(is_settled, x, 0)
+    found = np.where(np.all(is_settled) | holds(x), x, np.where(holds(rounded), rounded, np.nan))
+    return np.where(np.all(is_quiet), found, np.nan)
+
+
 def _solve(f: Function, settings: tuple[bool, int, float | None], guess: Any, *args: Any) -> Tensor:
     is_newton, steps, tolerance = settings
 
@@ -105,10 +148,7 @@ def _solve(f: Function, settings: tuple[bool, int, float | None], guess: Any, *a
 
     start: Any = Tensor(build.cast(floating(guess), change.dtype))
     (x, last), _ = traced_scan(step, (start, start + np.inf), None, steps, False)
-    eps = float(np.finfo(change.dtype).eps)
-    rounding = 16 * eps * (1 + np.max(abs(x), initial=0))
-    limit = (eps**0.5 if tolerance is None else tolerance) * abs(x) + rounding
-    found: Any = np.where(np.all(np.isfinite(x) & (abs(last) <= limit)), x, np.nan)
+    found = _verified(x, abs(last), tolerance, equation, values)
     return _as_solution(found.node, equation, values)
 
 

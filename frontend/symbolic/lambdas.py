@@ -13,6 +13,7 @@ from derivant.calling.compiled import Compiled
 from derivant.computations import build, layout
 from derivant.computations.nodes import Node, Variable, origin, transforming
 from derivant.expressions.errors import DerivantError, user_line
+from derivant.symbolic.namespaces import Namespace
 from derivant.symbolic.operations import filled
 from derivant.symbolic.recipes import Recipe, Scope, Vocabulary, describe
 from derivant.tensor import Tensor, as_tensor, variable
@@ -164,12 +165,6 @@ class _Translation:
             return self.assemble(dtype, self.recipe(scope), as_vectors)
 
 
-def _custom_functions(modules: Any) -> dict[str, Callable]:
-    """The dicts among SymPy's `modules`, of which the first takes precedence."""
-    listed = modules if isinstance(modules, list | tuple) else [modules]
-    return {k: f for table in listed[::-1] if isinstance(table, dict) for k, f in table.items()}
-
-
 def _signature(patterns: Sequence[Any]) -> inspect.Signature:
     """Arguments go by their symbols' names where Python allows all of those."""
     names = [
@@ -196,8 +191,8 @@ def lambdify(
 ) -> Compiled:
     """A compiled function of `args` that computes `expr`, as `sympy.lambdify` gives.
 
-    It composes with every transform. Dicts in `modules` give NumPy code for functions by name.
-    SymPy's other options are accepted and have no effect: common subexpressions are always shared.
+    It composes with every transform. `modules` and `printer` choose the code for functions as they
+    do in SymPy. `dummify` and `cse` change no value: common subexpressions are always shared.
     """
     patterns = _members(args) if _is_group(args) else [args]
     symbols = [*_symbols(patterns)]
@@ -205,7 +200,7 @@ def lambdify(
         twice = next(x for k, x in enumerate(symbols) if x in symbols[:k])
         raise DerivantError(f"{describe(twice)} is an argument twice.", "Name each symbol once.")
     sizes = [size for symbol in symbols for size in _size_symbols(symbol)]
-    words = Vocabulary(symbols + sizes, _custom_functions(modules))
+    words = Vocabulary(symbols + sizes, Namespace(modules, printer, use_imps))
     translation, signature = _Translation(expr, words), _signature(patterns)
 
     def lambdified(*values: Any, **named: Any) -> Any:
@@ -239,7 +234,7 @@ def from_sympy(expr: Any, values: Mapping[Any, Any] | None = None) -> Any:
     """
     given = dict(_bindings([*values], [*values.values()])) if values else {}
     sizes = [size for symbol in _symbols([*given]) for size in _size_symbols(symbol)]
-    words = Vocabulary([*given, *sizes], {}, is_open=True)
+    words = Vocabulary([*given, *sizes], Namespace(), is_open=True)
     translation = _Translation(expr, words)
     free = [symbol for symbol in words.symbols if symbol not in given and symbol not in sizes]
     return translation(given | {symbol: _variable(symbol) for symbol in free})

@@ -17,11 +17,13 @@ from sympy.logic.boolalg import BooleanAtom
 from sympy.matrices.expressions.applyfunc import ElementwiseApplyFunction
 from sympy.matrices.expressions.matexpr import MatrixElement
 
+from derivant import tracing
 from derivant.computations import build, delta, layout
 from derivant.computations.nodes import Node, Tag
 from derivant.expressions.errors import DerivantError
 from derivant.expressions.interning import postorder
 from derivant.symbolic import operations
+from derivant.symbolic.namespaces import Namespace
 from derivant.symbolic.operations import OPERATIONS, by_numpy, integers
 from derivant.tensor import Tensor
 
@@ -56,13 +58,11 @@ Step = Callable[..., Node]
 class Vocabulary:
     """What an expression may mention, and what it turned out to need."""
 
-    def __init__(
-        self, symbols: Iterable[Any], functions: Mapping[str, Callable], is_open: bool = False
-    ) -> None:
+    def __init__(self, symbols: Iterable[Any], namespace: Namespace, is_open: bool = False) -> None:
         # An open vocabulary accepts any free symbol, and adds it to `symbols`.
         self.is_open, self.symbols = is_open, dict.fromkeys(symbols)
         self.kinds = {type(symbol) for symbol in self.symbols}
-        self.functions = functions
+        self.namespace = namespace
 
 
 def describe(expression: Any) -> str:
@@ -119,8 +119,8 @@ class Recipe:
         kind, words = type(e), self.words
         if (kind in words.kinds and e in words.symbols) or (e.is_symbol and e in self.bound):
             return self._reading(e), ()
-        if e.is_Function and (own := words.functions.get(kind.__name__, getattr(e, "_imp_", None))):
-            return _Plain(by_numpy(own)), e.args
+        if own := words.namespace.code_for(e):
+            return _Plain(by_numpy(partial(tracing.call, own))), e.args
         if kind is sympy.Piecewise:
             return _Plain(OPERATIONS[kind]), [x for pair in e.args for x in pair.args]
         if kind in OPERATIONS:

@@ -73,3 +73,13 @@ def test_newton_on_a_cluster_that_loses_a_worker(tmp_path):
     for ours, expected in zip(found, closed_form(w)):
         assert_allclose(ours, expected, rtol=1e-12)
     assert_allclose(closed_form(best)[1], 0, atol=1e-10)
+
+
+def test_dask_arrays_inside_containers_are_cut_into_blocks():
+    def loss(w, data):
+        return np.sum((data[0] @ w - data[1]["y"]) ** 2)
+
+    data = da.from_array(X, (10, 3)), {"y": da.from_array(X[:, 0], 25)}
+    assert_allclose(dv.sum_blocks(loss, w, data), loss(w, (X, {"y": X[:, 0]})))
+    rows = dv.map_blocks(lambda pair: pair[0] @ pair[1], (data[0], w))
+    assert_allclose(rows.compute(), X @ w)

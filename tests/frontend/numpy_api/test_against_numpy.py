@@ -89,7 +89,7 @@ def test_value_shape_and_dtype(case):
         arguments = [arrays[name] for name in names]
         try:
             expected = parts(f(*arguments))
-        except ValueError, IndexError, TypeError, ZeroDivisionError:
+        except ValueError, IndexError, TypeError, ZeroDivisionError, RuntimeError:
             assert variant != "plain"
             continue
         for got, wanted in zip(parts(compiled(*arguments)), expected, strict=True):

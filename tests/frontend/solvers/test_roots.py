@@ -71,3 +71,23 @@ def test_no_convergence_gives_nan(numpy_backend):
 def test_the_count_of_equations_is_checked(numpy_backend):
     with pytest.raises(dv.DerivantError, match="1 equations for 2 unknowns"):
         dv.root(np.sum, np.ones(2))
+
+
+@pytest.mark.parametrize(
+    ("residual", "guess"),
+    [
+        (lambda x: np.array([x[0] - 2.5e19, x[1] ** 2 + 1]), [1.0, 0.7]),
+        (lambda x: np.array([x[0] - 1e-12, x[1] ** 2 + 1e-40]), [1.0, 0.7e-20]),
+    ],
+)
+def test_neither_a_large_nor_a_small_scale_passes_for_a_root(backend, residual, guess):
+    assert np.isnan(dv.root(residual, guess)).all()
+
+
+def test_a_root_of_zero_is_found_beside_rounding_errors(numpy_backend):
+    def residual(x):
+        return np.array([x[0] ** 2 - 2e18, np.exp(x[1]) - 1 + x[1] + (x[0] ** 2 / 2e18 - 1)])
+
+    np.testing.assert_allclose(dv.root(residual, [1e9, 0.3]), [2e18**0.5, 0], 1e-14, 1e-14)
+    assert dv.fixed_point(lambda x: 0.5 * np.sin(x), 1.0) == pytest.approx(0)
+    assert np.isnan(dv.fixed_point(lambda x: np.array([2.5e19, x[1] + 1]), [0.0, 0.0])).all()

@@ -1,4 +1,5 @@
 import pickle
+import types
 
 import numpy as np
 import pytest
@@ -234,3 +235,19 @@ def test_values_that_do_not_fit_are_refused(numpy_backend):
         dv.lambdify(x, sp.Sum(x**i, (i, 0, sp.oo)))(0.5)
     with pytest.raises(dv.DerivantError, match="takes 2 arguments"):
         dv.lambdify((x, y), x)(1)
+
+
+@pytest.mark.parametrize(
+    "modules",
+    [
+        [{"sqrt": np.cbrt, "g": np.tanh}, "numpy"],
+        ["numpy", {"sin": np.cos, "g": np.tanh}],
+        [{"arcsin": np.sinh, "cos": np.exp, "pi": 3.0, "g": np.tanh}, "numpy"],
+        [types.SimpleNamespace(g=np.tanh, sin=np.cos), np],
+    ],
+)
+def test_modules_choose_code_as_in_sympy(backend, modules):
+    x = sp.Symbol("x")
+    e = sp.sqrt(x) + 2 / sp.sqrt(1 + x) + sp.sin(x) + sp.asin(x) + sp.sec(x) + sp.pi * x
+    e += sp.Function("g")(x)
+    assert dv.lambdify(x, e, modules)(0.3) == pytest.approx(sp.lambdify(x, e, modules)(0.3))

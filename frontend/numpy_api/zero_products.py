@@ -1,0 +1,52 @@
+"""A known zero absorbs its factor, except where a test for NaN reads the product.
+
+`0 * x` is built with a zero that looks like any other constant until constants are folded. A test
+for NaN gets a copy of its operand in which such products are NaN wherever IEEE's are.
+"""
+
+from weakref import WeakKeyDictionary
+
+from derivant.computations import build
+from derivant.computations.evaluate import evaluate
+from derivant.computations.nodes import Gather, Map, Node, Scatter, Sum, walk
+from derivant.expressions import functions as fn
+from derivant.expressions.formula import Formula
+
+# None stands for the node itself, which as a value would keep its key alive.
+_copies: WeakKeyDictionary[Node, Node | None] = WeakKeyDictionary()
+
+
+def product(a: Node, b: Node) -> Node:
+    if a.dtype.kind == "f" and not (a.is_static and b.is_static):
+        a, b = (Map((x.literal(0, x.dtype),), fn.stop_gradient, x.dtype) if x.number == 0 else x
+                for x in (a, b))  # fmt: skip
+    return build.apply(fn.multiply, a, b)
+
+
+def _has_dense_zeros(node: Node) -> bool:
+    """The zeros that a sparse matrix does not store absorb in SciPy too."""
+    source = node.source if isinstance(node, Gather) else node
+    if source.number is not None or not source.is_static:
+        return False
+    return (
+        not any(isinstance(x, Scatter | Sum) for x in walk([source])) and not evaluate(source).all()
+    )
+
+
+def _unabsorbed(node: Node) -> Node:
+    if node.function is fn.multiply and node.dtype.kind == "f" and not node.is_static:
+        for known, other in (node.operands, node.operands[::-1]):
+            if _has_dense_zeros(known):
+                x = Formula(other)
+                return fn.where(Formula(known) == 0, x - x, Formula(node)).expression
+    return node
+
+
+def as_tested(root: Node) -> Node:
+    """The node that a test for NaN is to read."""
+    for node in walk([root], _copies.__contains__):
+        if node not in _copies:
+            operands = [_copies[x] or x for x in node.operands]
+            copy = _unabsorbed(build.rebuild(node, operands))
+            _copies[node] = None if copy is node else copy
+    return _copies[root] or root
