@@ -63,8 +63,13 @@ def fingerprint(roots: Sequence[Node | Body], *context: Any) -> str:
 def _product_version() -> list:
     """The compiler's own source files, so that any change to them starts afresh."""
     layers = ("expressions", "computations", "optimize", "backends")
-    folders = [Path(sys.modules[f"derivant.{layer}"].__path__[0]) for layer in layers]
-    files = [file.stat() for folder in folders for file in sorted(folder.rglob("*.py"))]
+    files = [
+        os.stat(os.path.join(folder, name))
+        for layer in layers
+        for folder, _, names in sorted(os.walk(sys.modules[f"derivant.{layer}"].__path__[0]))
+        for name in sorted(names)
+        if name.endswith(".py")
+    ]
     return [np.__version__, *[(file.st_size, file.st_mtime_ns) for file in files]]
 
 
@@ -107,16 +112,23 @@ def write(key: str, value: Any) -> None:
         with tempfile.NamedTemporaryFile(
             dir=folder, prefix=f"{_PREFIX}part-", delete=False
         ) as file:
-            file.writelines([_checksum(key, content), content])
+            file.writelines([checksum := _checksum(key, content), content])
         os.replace(file.name, folder / (_PREFIX + key))
-        _trim(folder)
+        # Listing the folder takes as long as a compile, so it is done about once for each 64th of
+        # the limit that is written. The checksum stands in for a random number.
+        if int.from_bytes(checksum) / 2**32 < 64 * _charge(len(content)) / MAX_BYTES:
+            _trim(folder)
+
+
+def _charge(size: int) -> int:
+    """Counting small entries as larger bounds their number too."""
+    return max(size, MAX_BYTES // 2048)
 
 
 def _trim(folder: Path) -> None:
     entries = [(x.stat(), x.path) for x in os.scandir(folder) if x.name.startswith(_PREFIX)]
     kept = 0
     for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime):
-        # Counting small entries as larger bounds their number too.
-        kept += max(status.st_size, MAX_BYTES // 2048)
+        kept += _charge(status.st_size)
         if kept > MAX_BYTES:
             os.unlink(path)

@@ -8,7 +8,7 @@ TOLERANCES = {"float64": 1e-9, "float32": 1e-3}  # relative to an output's norm
 # Against the fastest peer: the geometric mean, and the least for any one workload.
 TARGETS = {"sparse": (6, 2), "fused": (2, 1), "blas": (1.2, None), "loops": (2, None)}
 SMALL_TARGETS = {"jax": 5, "sympy": 2, "casadi": 0.5}
-SETUP_TARGET, SETUP_LIMIT, EQUATIONS_TARGET, WORKSPACE_LIMIT = 3, 2, 10, 3
+SETUP_TARGET, SETUP_LIMIT, EQUATIONS_TARGET, WORKSPACE_LIMIT = 10, 2, 10, 3
 
 
 def agree(a: dict, b: dict) -> bool:

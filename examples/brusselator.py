@@ -36,7 +36,7 @@ def timed(function, *args, **kwargs):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--size", type=int, default=32, help="grid points along each side")
-    parser.add_argument("--backend", default="opencl", choices=["opencl", "native", "numpy"])
+    parser.add_argument("--backend", choices=["native", "opencl", "numpy"])
     options = parser.parse_args()
     p, q = np.meshgrid(*[np.arange(options.size) / options.size] * 2)
     y0 = np.concatenate([22 * (q * (1 - q)) ** 1.5, 27 * (p * (1 - p)) ** 1.5], axis=None)

@@ -59,7 +59,8 @@ class Groups:
         ]
         for group in candidates:
             followers = readers(group)
-            # A small kernel saves nothing by tying large ones to each other.
+            # Joining a small kernel orders its readers after its other inputs. That could keep
+            # two large kernels from fusing, which costs more than the small one saves.
             ties = math.prod(domain) < _SMALL_POINTS and (followers ^ group.before) & self._large
             if (tasks is None or group.tasks in (None, tasks)) and not (
                 followers & group.bit or ties
