@@ -1,18 +1,24 @@
 """Seeded random NumPy programs, checked against complex-step derivatives of the plain code.
 
-python tests/random_programs.py FIRST LAST [--backend NAME] [--show]
+python tests/random_programs.py FIRST LAST [--large] [--backend NAME] [--apart] [--show]
+
+DERIVANT_SCHEDULE=gpu gives an OpenCL device the kernels of a GPU.
 """
 
 import argparse
 import math
+import subprocess
+import sys
+import textwrap
 import traceback
+from typing import ClassVar
 
 import numpy as np
+import scipy.sparse
 
 import derivant as dv
 
 SIZES = [1, 2, 3, 4, 5, 6, 7, 12, 17, 24, 36, 67, 130, 259]
-MAX_ELEMENTS = 1500
 
 UNARY = [
     "np.sin({0})", "np.cos({0})", "np.tanh({0})", "np.arctan({0})", "-{0}", "{0}**2", "{0}**3 / 4",
@@ -31,12 +37,26 @@ BINARY = [
 class Builder:
     """Writes a function of x and of an index array k line by line, running each line as it goes."""
 
+    max_elements, has_short_hessian = 1500, True
+
     def __init__(self, seed):
-        self.random = np.random.default_rng(seed)
-        self.x = self.random.uniform(-1.5, 1.5, self.pick(SIZES))
+        self.seed, self.random = seed, np.random.default_rng(seed)
+        self.x = self.random.uniform(-1.5, 1.5, self.pick(self.sizes()))
         self.k = self.random.integers(0, 1000, self.pick(SIZES[:11]))
         self.constants, self.lines, self.names = {}, [], ["x"]
         self.scope = {**TRACED, "x": self.x, "k": self.k}
+        self.write()
+        body = "\n".join([*self.lines, f"return {self.names[-1]}"])
+        self.source = "def f(x, k):\n" + textwrap.indent(body, "    ")
+
+    def sizes(self):
+        return SIZES
+
+    def forms(self):
+        """Whether each Jacobian and Hessian is sparse. A sparse one makes k a constant."""
+        return [False] if self.seed % 4 == 0 else [False, True]
+
+    def write(self):
         steps = [getattr(self, name) for name in dir(self) if name.startswith("step_")]
         steps += [self.step_unary, self.step_binary, self.step_binary, self.step_slice] * 2
         for _ in range(self.random.integers(2, 13)):
@@ -44,8 +64,6 @@ class Builder:
             self.emit(self.pick(steps)(name, self.scope[name]))
         other = self.pick(self.names)
         self.emit(self.step_binary(self.names[-1], self.scope[self.names[-1]], other))
-        body = [*self.lines, f"return {self.names[-1]}"]
-        self.source = "\n    ".join(["def f(x, k):", *body])
 
     def pick(self, options):
         return options[self.random.integers(len(options))]
@@ -64,7 +82,7 @@ class Builder:
         with np.errstate(all="ignore"):
             exec(line, self.scope)
         value = self.scope[name]
-        is_tame = 0 < value.size <= MAX_ELEMENTS and np.abs(value).max() < 30
+        is_tame = 0 < value.size <= self.max_elements and np.abs(value).max() < 30
         if is_tame and 0 < value.ndim < 5:
             self.lines.append(line)
             self.names.append(name)
@@ -200,6 +218,151 @@ class Builder:
         return f"@@ = {v}.copy(); @@[{key}] {self.pick(['=', '+=', '*='])} {self.shaped(shape)}"
 
 
+class LargeBuilder(Builder):
+    """A program around one theme: a construct that the compiler treats apart only when large."""
+
+    max_elements = 700_000
+    # The range of the number of unknowns, and whether the Jacobian and Hessian stay sparse.
+    THEMES: ClassVar = {
+        "slices": (90, 400, True),
+        "loop": (900, 1300, True),
+        "band": (900, 3000, True),
+        "table": (700, 2000, True),
+        "threads": (90_000, 200_000, False),
+        "tiles": (2500, 9000, False),
+        "strips": (1000, 9000, False),
+        "mesh": (36_000, 45_000, True),
+    }
+
+    @property
+    def theme(self):
+        return list(self.THEMES)[self.seed % len(self.THEMES)]
+
+    def sizes(self):
+        return range(self.THEMES[self.theme][0] + 1, self.THEMES[self.theme][1], 2)
+
+    def forms(self):
+        # Each theme's first seed has them, and then two seeds in three.
+        has_matrices = self.THEMES[self.theme][2] and self.seed // len(self.THEMES) % 3 != 2
+        return [True] if has_matrices else []
+
+    def layers(self, start, step):
+        count = self.between(3, 5)
+        self.has_short_hessian = False
+        return f"@@ = {start}\nfor _ in range({count}): @@ = np.sin({step})"
+
+    def between(self, low, high):
+        return int(self.random.integers(low, high + 1))
+
+    def then(self, step):
+        self.emit(step(self.names[-1], self.scope[self.names[-1]]))
+
+    def write(self):
+        for _ in range(self.between(0, 2)):
+            self.then(self.pick([self.step_unary, self.step_roll, self.step_stencil]))
+        self.then(
+            lambda v, a: self.pick([v, f"np.sin({v})"]) if abs(a).max() < 2 else f"np.sin({v})"
+        )
+        self.then(getattr(self, f"theme_{self.theme}"))
+        steps = [self.step_unary, self.step_binary, self.step_slice, self.step_pad, self.step_roll]
+        if not self.forms():
+            steps += [self.step_reduce, self.step_transpose, self.step_index, self.step_assign]
+        for _ in range(self.between(0, 3)):
+            self.then(self.pick(steps))
+
+    def grid(self, v, a, rows):
+        columns = a.size // rows
+        return f"{v}[:{rows * columns}].reshape({rows}, {columns})", columns
+
+    def theme_slices(self, v, a):
+        taps = self.between(33, 44)
+        step = self.pick([1, 1, 2]) if a.size > 4 * taps else 1
+        length, c = a.size - step * taps - self.between(0, 3), self.noise(taps)
+        window, each = f"{step} * j : {step} * j + {length}", f"for j in range({taps})"
+        return self.pick([
+            f"sum({v}[{window}] {each}) / {taps}",
+            f"sum({c}[j] * {v}[{window}] {each}) / 6",
+            f"sum(np.sin({c}[j] * {v}[{window}]) {each}) / 6",
+            f"sum({c}[j] * np.roll({v}, j - 9) {each}) / 6",
+            f"np.stack([{v}[{window}] {each}], 1) @ {c} / 6",
+            f"@@ = 0 * {v}\n{each}: @@[{window}] += {c}[j] * {v}[:{length}] / 6",
+        ])  # fmt: skip
+
+    def theme_loop(self, v, a):
+        count, reach = a.size - self.between(4, 9), self.between(1, 4)
+        other = self.constant(self.random.integers(0, a.size, count))
+        second = self.pick([f"{v}[i + {reach}]", f"{v}[{other}[i]]", f"{v}[-1 - i]"])
+        first = self.pick(UNARY[:15]).format(f"{v}[i]")
+        term = self.pick(BINARY[:5]).format(f"({first})", f"np.cos({second})")
+        term, each = f"({term}) * {self.noise(count)}[i]", f"for i in range({count})"
+        return self.pick([
+            f"np.array([{term} {each}])",
+            f"@@ = 0 * {v}\n{each}: @@[i + 1] = {term}",
+            f"@@ = 0 * {v}\n{each}: @@[{other}[i]] += {term}",
+            f"np.stack([sum({term} for i in range(j, j + 3)) for j in range(0, {count - 2}, 3)])",
+        ])  # fmt: skip
+
+    def theme_band(self, v, a):
+        start, _ = self.grid(v, a, self.between(27, 41))
+        around = self.pick([
+            "np.roll(@@, 1, 0) + np.roll(@@, -1, 0) + np.roll(@@, 1, 1) + np.roll(@@, -1, 1)",
+            "np.roll(@@, (1, 1), (0, 1)) - np.roll(@@, -2, 0) + @@ * np.roll(@@, 2, 1)",
+        ])  # fmt: skip
+        return self.layers(start, f"@@ + ({around}) / 4")
+
+    def theme_table(self, v, a):
+        near = (np.arange(a.size) + self.random.integers(-7, 8, (3, a.size))) % a.size
+        p, q, r = map(self.constant, near)
+        return self.layers(v, f"@@[{p}] + @@[{q}] * @@[{r}] / 2 - @@")
+
+    def theme_threads(self, v, a):
+        matrix, columns = self.grid(v, a, self.pick([3, 7, 129, 331, 4099, 20011]))
+        bins = self.pick([5, 259, 70_001])
+        labels = self.constant(self.random.integers(0, bins, a.size))
+        return self.pick([
+            f"np.tanh({v}) / np.sqrt(1 + np.mean({v}**2))",
+            f"np.mean(np.sin({matrix}) * {self.noise(columns)}, {self.pick([0, 1])})",
+            f"np.exp({matrix} - largest({matrix}, {self.pick([0, 1])}))",
+            f"np.tanh(bincount({labels}, np.sin({v}), {bins}) / {math.sqrt(a.size / bins):.3f})",
+            f"np.sin({matrix}).T * np.roll({matrix}, 1, 0).T",
+        ])  # fmt: skip
+
+    def theme_tiles(self, v, a):
+        rows, width = self.between(17, 99), self.between(17, 131)
+        A, depth = self.grid(v, a, rows)
+        product = self.pick([
+            f"{A} @ {self.noise(depth, width)}",
+            f"{self.noise(width, rows)} @ np.sin({A})",
+            f"{A}.T @ {A}",
+            f"np.sin({A}) @ {A}[::-1].T",
+            f"({A}.T * {self.noise(rows)}) @ {A}",
+            f"np.einsum('ij,bjk->bik', {A}, {self.noise(3, depth, width)})",
+            f"{A}[:, ::2] @ {self.noise(width, (depth + 1) // 2)}.T",
+        ])  # fmt: skip
+        return f"np.tanh({product} / 9)"
+
+    def theme_strips(self, v, a):
+        rows = self.between(17, 59)
+        A, columns = self.grid(v, a, rows)
+        product = self.pick([
+            f"{self.noise(rows, columns)} @ {v}[:{columns}]",
+            f"{v}[-{rows}:] @ {self.noise(rows, columns)}",
+            f"{A} @ np.sin({v}[:{columns}]) + {self.noise(rows, rows)} @ {v}[:{rows}]",
+        ])  # fmt: skip
+        return f"np.tanh({product} / 9)"
+
+    def theme_mesh(self, v, a):
+        count, corners = a.size + self.between(1, 9000), self.between(2, 3)
+        places = np.linspace(0, a.size - 60, count).astype(int)[:, None]
+        cells = self.constant(places + self.random.integers(0, 60, (count, corners)))
+        strain = f"np.sin({v}[{cells}[:, 0]] - {v}[{cells}[:, -1]] * {v}[{cells}[:, 1]])"
+        return self.pick([
+            strain,
+            f"np.sum({v}[{cells}] * {self.noise(count, corners)}, 1)**2",
+            f"bincount({cells}[:, 0], {strain}, {a.size})",
+        ])  # fmt: skip
+
+
 TRACED = {
     "np": np,
     "where": np.where,
@@ -239,16 +402,19 @@ def smooth_version(builder):
     return f
 
 
-def check(seed, backend=None):
-    """Compile one program's value and derivatives in a single call, and check them all."""
-    builder = Builder(seed)
+def check(seed, backend=None, large=False, quick=False):
+    """Compile one program's value and derivatives in a single call, and check them all.
+
+    A quick check leaves out the second derivatives.
+    """
+    builder = (LargeBuilder if large else Builder)(seed)
+    forms = builder.forms()
+    hessian_forms = [] if quick or not builder.has_short_hessian else forms
     x, random, scope = builder.x, builder.random, TRACED | builder.constants
     exec(builder.source, scope)
     f, smooth = scope["f"], smooth_version(builder)
     value = smooth(x).real
     w, v = random.uniform(-1, 1, value.size), random.uniform(-1, 1, x.size)
-    # Sparse results make k a constant, so some programs go without them.
-    forms = [False] if seed % 4 == 0 else [False, True]
 
     def flat(x, k):
         return f(x, k).ravel()
@@ -261,9 +427,9 @@ def check(seed, backend=None):
             "value": f(x, k),
             "jvp": dv.jvp(flat)(x, v, k)[1],
             "gradient": dv.grad(loss)(x, k, w),
-            "hvp": dv.hvp(loss)(x, v, k, w),
+            "hvp": None if quick else dv.hvp(loss)(x, v, k, w),
             "jacobians": tuple(dv.jacobian(flat, sparse=sparse)(x, k) for sparse in forms),
-            "hessians": tuple(dv.hessian(loss, sparse=sparse)(x, k, w) for sparse in forms),
+            "hessians": tuple(dv.hessian(loss, sparse=sparse)(x, k, w) for sparse in hessian_forms),
         }
 
     def slope(g, x, direction):
@@ -283,37 +449,52 @@ def check(seed, backend=None):
 
     found = dv.jit(everything, backend)(x, builder.k, w, v)
     directions = random.uniform(-1, 1, (3, x.size))
-    second = [curvature(u) for u in directions]
+    second = [] if quick else [curvature(u) for u in directions]
     agree("value", found["value"].ravel(), value)
     agree("jvp", found["jvp"], slope(smooth, x, v))
     agree(
         "gradient", directions @ found["gradient"], [slope(smooth_loss, x, u) for u in directions]
     )
-    agree("hvp", directions @ found["hvp"], second, 1e-6)
-    for J, H, sparse in zip(found["jacobians"], found["hessians"], forms):
+    if not quick:
+        agree("hvp", directions @ found["hvp"], second, 1e-6)
+    for J, sparse in zip(found["jacobians"], forms):
         agree(
             f"J (sparse={sparse})", (J @ directions.T).T, [slope(smooth, x, u) for u in directions]
         )
+    for H, sparse in zip(found["hessians"], forms):
         agree(f"H (sparse={sparse})", directions @ (H @ v), second, 1e-6)
         agree(f"symmetry (sparse={sparse})", H @ v, H.T @ v)
-        for matrix in (J, H) if sparse else ():
-            rows = np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
-            assert (np.diff(rows * x.size + matrix.indices) > 0).all(), f"unsorted, seed {seed}"
+    for matrix in filter(scipy.sparse.issparse, found["jacobians"] + found["hessians"]):
+        rows = np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
+        assert (np.diff(rows * x.size + matrix.indices) > 0).all(), f"unsorted, seed {seed}"
+
+
+def passes(seed, options):
+    if options.apart:
+        flags = ["--large"] * options.large + ["--show"] * options.show
+        flags += ["--backend", options.backend] if options.backend else []
+        return not subprocess.call([sys.executable, __file__, str(seed), str(seed + 1), *flags])
+    if options.show:
+        builder = (LargeBuilder if options.large else Builder)(seed)
+        print(f"# seed {seed}\n{builder.source}", flush=True)
+    try:
+        check(seed, options.backend, options.large)
+    except Exception:
+        print(f"# seed {seed}\n{traceback.format_exc(-4)}", flush=True)
+        return False
+    return True
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description="Check the seeds from FIRST up to LAST.")
     parser.add_argument("first", type=int)
     parser.add_argument("last", type=int)
+    parser.add_argument("--large", action="store_true", help="programs that reach tiles and so on")
     parser.add_argument("--backend")
+    parser.add_argument(
+        "--apart", action="store_true", help="a process for each, in case it crashes"
+    )
     parser.add_argument("--show", action="store_true", help="print each program before it runs")
-    options, failed = parser.parse_args(), []
-    for seed in range(options.first, options.last):
-        if options.show:
-            print(f"# seed {seed}\n{Builder(seed).source}", flush=True)
-        try:
-            check(seed, options.backend)
-        except Exception:
-            failed.append(seed)
-            print(f"# seed {seed}\n{traceback.format_exc(-4)}", flush=True)
+    options = parser.parse_args()
+    failed = [seed for seed in range(options.first, options.last) if not passes(seed, options)]
     raise SystemExit(f"Failed seeds: {failed}" if failed else 0)
