@@ -16,7 +16,7 @@ from numpy.testing import assert_array_equal
 import derivant as dv
 
 if sys.platform != "linux":
-    pytest.skip("tests/portability.py checks other systems", allow_module_level=True)
+    pytest.skip("tests/test_portability.py checks other systems", allow_module_level=True)
 
 from derivant.backends import posix_segments as segments
 
