@@ -22,10 +22,14 @@ MAX_BYTES = 2**30
 _PREFIX = "derivant-"
 
 
-def _parts(field: Any) -> list[Any]:
-    if isinstance(field, tuple):
-        return [part for item in field for part in _parts(item)]
-    return [field] if isinstance(field, Interned) else []
+def _parts(fields: tuple) -> list[Interned]:
+    found: list[Interned] = []
+    for field in fields:
+        if isinstance(field, Interned):
+            found.append(field)
+        elif isinstance(field, tuple):
+            found += _parts(field)
+    return found
 
 
 def _fields(item: Interned) -> tuple:

@@ -3,11 +3,14 @@
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property, lru_cache
+from operator import attrgetter
 from typing import Any
 
 from derivant.expressions.interning import Data, Interned, postorder
 
 Shape = tuple[int, ...]
+
+_NO_AXES: frozenset[Axis] = frozenset()
 
 
 class Atom(Interned):
@@ -26,11 +29,11 @@ class Axis(Atom):
         self.low, self.high = 0, extent - 1
         self.weight = position
 
-    @property
+    @cached_property
     def axes(self) -> frozenset[Axis]:  # type: ignore[override]
         return frozenset([self])
 
-    @property
+    @cached_property
     def index(self) -> Index:
         return Index(0, ((self, 1),)) if self.extent > 1 else ZERO
 
@@ -73,6 +76,10 @@ class Remainder(Compound):
     def of(self, inner: Index) -> Index:
         return inner % self.divisor
 
+    @cached_property
+    def quotient(self) -> Index:
+        return self.inner // self.divisor
+
     def __repr__(self) -> str:
         return f"(({self.inner}) % {self.divisor})"
 
@@ -113,16 +120,26 @@ class Index(Interned):
 
     def __init__(self, offset: int, terms: tuple[tuple[Atom, int], ...]) -> None:
         self.offset, self.terms = offset, terms
-        self.low = offset + sum(k * (a.low if k > 0 else a.high) for a, k in terms)
-        self.high = offset + sum(k * (a.high if k > 0 else a.low) for a, k in terms)
-        self.axes: frozenset[Axis] = frozenset().union(*[atom.axes for atom, _ in terms])
-        self.is_affine = all(type(atom) is Axis for atom, _ in terms)
-        self.form = hash(tuple([(atom.weight, k) for atom, k in terms]))
+        low = high = offset
+        axes, is_affine, form = _NO_AXES, True, []
+        for atom, k in terms:
+            low += k * (atom.low if k > 0 else atom.high)
+            high += k * (atom.high if k > 0 else atom.low)
+            axes = axes | atom.axes if axes else atom.axes
+            is_affine = is_affine and type(atom) is Axis
+            form.append((atom.weight, k))
+        self.low, self.high, self.axes, self.is_affine = low, high, axes, is_affine
+        self.form = hash(tuple(form))
         self.weight = hash((offset, self.form))
+        # The axis that this index is, if it is no more than that.
+        is_axis = is_affine and not offset and len(terms) == 1 and terms[0][1] == 1
+        self.axis: Axis | None = terms[0][0] if is_axis else None  # type: ignore[assignment]
 
     @cached_property
     def compounds(self) -> tuple[Compound, ...]:
         """Every atom in it, at any depth, that is not an axis; inner ones first."""
+        if self.is_affine:
+            return ()
 
         def inside(index: Index) -> list[Compound]:
             return [atom for atom, _ in index.terms if isinstance(atom, Compound)]
@@ -134,15 +151,6 @@ class Index(Interned):
         """What it looks up at run time."""
         found = [atom.source for atom in self.compounds if isinstance(atom, Lookup)]
         return tuple(dict.fromkeys(s for s in found if not isinstance(s, Data)))
-
-    @property
-    def axis(self) -> Axis | None:
-        """The axis that this index is, if it is no more than that."""
-        if self.offset == 0 and len(self.terms) == 1:
-            atom, coefficient = self.terms[0]
-            if coefficient == 1 and isinstance(atom, Axis):
-                return atom
-        return None
 
     def stride(self, axis: Axis) -> int | None:
         """The change for one step along `axis`, or None where that is not constant."""
@@ -179,10 +187,10 @@ class Index(Interned):
 
     def split(self, radix: int) -> tuple[Index, Index]:
         """(a, b) such that self = radix * a + b and 0 <= b.low < radix."""
-        rest = Index(self.offset, tuple((a, k) for a, k in self.terms if k % radix))
-        carry = rest.low // radix
-        whole = Index(carry, tuple((a, k // radix) for a, k in self.terms if not k % radix))
-        return whole, Index(rest.offset - carry * radix, rest.terms)
+        rest = tuple([(a, k) for a, k in self.terms if k % radix])
+        carry = (self.offset + sum([k * (a.low if k > 0 else a.high) for a, k in rest])) // radix
+        whole = Index(carry, tuple([(a, k // radix) for a, k in self.terms if not k % radix]))
+        return whole, Index(self.offset - carry * radix, rest)
 
     def _digits(self, divisor: int) -> tuple[int, Index, Index] | None:
         """(radix, a, b) such that self = radix * a + b, b < radix, and radix divides divisor."""
@@ -193,9 +201,11 @@ class Index(Interned):
         return None
 
     def __add__(self, other: Index | int) -> Index:
-        if isinstance(other, Index):
+        if not isinstance(other, Index):
+            return Index(self.offset + int(other), self.terms)
+        if self.terms and other.terms:
             return combine([(self, 1), (other, 1)])
-        return Index(self.offset + int(other), self.terms)
+        return Index(self.offset + other.offset, self.terms or other.terms)
 
     __radd__ = __add__
 
@@ -203,11 +213,17 @@ class Index(Interned):
         return self + other * -1
 
     def __mul__(self, factor: int) -> Index:
-        return combine([(self, int(factor))])
+        if (factor := int(factor)) in (0, 1):
+            return self if factor else ZERO
+        return Index(self.offset * factor, tuple([(atom, k * factor) for atom, k in self.terms]))
 
     __rmul__ = __mul__
 
     def __floordiv__(self, divisor: int) -> Index:
+        if divisor == 1:
+            return self
+        if self.low // divisor == self.high // divisor and not self.sources:
+            return fixed(self.low // divisor)
         whole, rest = self.split(divisor)
         if rest.high < divisor:
             return whole
@@ -219,6 +235,8 @@ class Index(Interned):
         return whole + _atom(Quotient(rest, divisor))
 
     def __mod__(self, divisor: int) -> Index:
+        if 0 <= self.low <= self.high < divisor and not self.sources:
+            return self
         rest = self.split(divisor)[1]
         if rest.high < divisor:
             return rest
@@ -249,6 +267,9 @@ def _atom(atom: Atom) -> Index:
     return fixed(atom.low) if atom.low == atom.high else Index(0, ((atom, 1),))
 
 
+_weight = attrgetter("weight")
+
+
 def combine(parts: Iterable[tuple[Index, int]], offset: int = 0) -> Index:
     """offset + sum(factor * index), in normal form."""
     total: dict[Atom, int] = {}
@@ -256,11 +277,11 @@ def combine(parts: Iterable[tuple[Index, int]], offset: int = 0) -> Index:
         offset += factor * index.offset
         for atom, coefficient in index.terms:
             total[atom] = total.get(atom, 0) + factor * coefficient
-    terms = sorted([term for term in total.items() if term[1]], key=lambda term: term[0].weight)
+    terms = [(atom, k) for atom in sorted(total, key=_weight) if (k := total[atom])]
     result = Index(offset, tuple(terms))
-    for atom, k in terms if len(terms) > 1 else ():
+    for atom, k in terms if len(terms) > 1 and not result.is_affine else ():
         if isinstance(atom, Remainder):  # c * (x // c) + x % c -> x
-            quotient, scale = atom.inner // atom.divisor, k * atom.divisor
+            quotient, scale = atom.quotient, k * atom.divisor
             if quotient.terms and all(total.get(a) == c * scale for a, c in quotient.terms):
                 return combine(
                     [(result, 1), (quotient, -scale), (_atom(atom), -k), (atom.inner, k)]
@@ -320,6 +341,7 @@ def renumbering(axes: Iterable[Axis], first: int = 0) -> dict[Axis, Index]:
     return {axis: Axis(first + k, axis.extent).index for k, axis in enumerate(axes)}
 
 
+@lru_cache(maxsize=4096)
 def strides_of(shape: Shape) -> Shape:
     return tuple(math.prod(shape[position + 1 :]) for position in range(len(shape)))
 

@@ -133,13 +133,19 @@ def postorder[T](roots: Iterable[T], children: Callable[[T], Sequence[T]]) -> li
     """Everything reachable from `roots`, once each, children first, without recursion."""
     order: list[T] = []
     seen: set[T] = set()
-    stack: list[tuple[Any, Iterator[T]]] = [(None, iter(roots))]
-    while stack:
-        for child in stack[-1][1]:
-            if child not in seen:
-                seen.add(child)
-                stack.append((child, iter(children(child))))
-                break
+    stack: list[tuple[T, Iterator[T]]] = []
+    siblings = iter(roots)
+    while True:
+        for item in siblings:
+            if item not in seen:
+                seen.add(item)
+                if below := children(item):
+                    stack.append((item, siblings))
+                    siblings = iter(below)
+                    break
+                order.append(item)
         else:
-            order.append(stack.pop()[0])
-    return order[:-1]
+            if not stack:
+                return order
+            item, siblings = stack.pop()
+            order.append(item)

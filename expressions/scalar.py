@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -183,4 +184,4 @@ def signed_sum(terms: Sequence[Scalar]) -> Scalar:
 
 
 def walk(roots: Iterable[Scalar]) -> list[Scalar]:
-    return postorder(roots, lambda scalar: scalar.operands)
+    return postorder(roots, attrgetter("operands"))
