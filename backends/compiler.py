@@ -10,7 +10,8 @@ from derivant.backends.choice import choose
 from derivant.backends.generation import Generated
 from derivant.backends.numpy_runtime import Interpreter
 from derivant.backends.program import Description, Program, Signature
-from derivant.computations import build, layout
+from derivant.backends.settling import Settler
+from derivant.computations import build, layout, singular
 from derivant.computations.limits import admit
 from derivant.computations.loops import index_checks
 from derivant.computations.nodes import Constant, Node, Variable, walk
@@ -74,7 +75,9 @@ def compile_graph(
     flags = [layout.stack(list(checks), 0)] if checks else []
     matrices = [y.shape if is_sparse else None for y, is_sparse in zip(outputs, sparse)]
 
-    values = values_only([*outputs, *flags])
+    values = values_only([*singular.unmarked(outputs, doubts=True), *flags])
+    on_host = functools.partial(compile_graph, backend="native" if runtime else "numpy")
+    settle = Settler(inputs, outputs, sparse, on_host) if singular.is_marked(outputs) else None
 
     @functools.cache
     def optimized() -> list[Node]:
@@ -86,7 +89,8 @@ def compile_graph(
         arrays = [(node.shape, node.dtype) for node in optimized()]
         signature = Signature(arrays, matrices, [*checks.values()])
         description = Description("numpy", f"NumPy {np.__version__}", reason, optimized, None)
-        return Program(inputs, outputs, signature, Interpreter(inputs, optimized()), description)
+        interpreter = Interpreter(inputs, optimized())
+        return Program(inputs, outputs, signature, interpreter, description, settle)
 
     @functools.cache
     def generated() -> Generated:
@@ -108,4 +112,4 @@ def compile_graph(
             cache.write(key, (module, binary))
     signature = Signature(module.outputs, matrices, [*checks.values()])
     description = Description(runtime.name, runtime.device, reason, optimized, generated)
-    return Program(inputs, outputs, signature, executable, description)
+    return Program(inputs, outputs, signature, executable, description, settle)

@@ -8,6 +8,7 @@ import numpy as np
 from derivant.backends import memory
 from derivant.backends.generation import Generated, KernelInfo
 from derivant.backends.runtime import Executable
+from derivant.backends.settling import Settler
 from derivant.computations.nodes import Node, Variable
 from derivant.expressions import timing
 from derivant.expressions.errors import DerivantError
@@ -45,7 +46,9 @@ class Program:
         signature: Signature,
         executable: Executable,
         description: Description,
+        settle: Settler | None = None,
     ) -> None:
+        self.settle = settle
         self.inputs, self.graph, self.signature = list(inputs), list(graph), signature
         self.backend, self.device, self.reason, self._optimized, self._generated = description
         self.executable, self.workspace_bytes = executable, executable.workspace_bytes
@@ -56,13 +59,16 @@ class Program:
     def direct(self) -> Callable[..., Any] | None:
         """As the executable's: from the arguments themselves to the results, or NotImplemented."""
         direct = self.executable.direct
-        return direct if self._is_plain or not direct else self._call_directly
+        return direct if (self._is_plain and not self.settle) or not direct else self._call_directly
 
     def _call_directly(self, *arguments: Any) -> Any:
         outputs = self.executable.direct(*arguments)  # type: ignore[misc]
         if outputs is NotImplemented:
             return outputs
-        results = self.results(outputs if self._templates else [outputs])
+        outputs = outputs if len(self.signature.arrays) > 1 else [outputs]
+        if self.settle and self.settle.is_needed(outputs):
+            return NotImplemented
+        results = self.results(outputs)
         return results[0] if len(results) == 1 else tuple(results)
 
     @property
@@ -88,8 +94,13 @@ class Program:
             return self._call_into(arrays, out)
         empty = memory.results.get().empty
         outputs = [empty(shape, dtype) for shape, dtype in self.signature.arrays]
-        self.executable.run(arrays, outputs)
+        self._run(arrays, outputs)
         return outputs if self._is_plain else self.results(outputs)
+
+    def _run(self, arrays: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> None:
+        self.executable.run(arrays, outputs)
+        if self.settle:
+            self.settle(arrays, outputs)
 
     def check(self, flags: np.ndarray) -> None:
         if flags.any():
@@ -123,7 +134,7 @@ class Program:
             else:
                 provider = memory.results.get() if target is None else memory.POOL
                 outputs.append(provider.empty(shape, dtype))
-        self.executable.run(arrays, outputs)
+        self._run(arrays, outputs)
         results = self.results(outputs)
         for target, output in zip(targets, outputs):
             if target is not None and target is not output:

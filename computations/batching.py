@@ -17,8 +17,7 @@ from derivant.computations.nodes import (
     Sum,
     Tag,
     TangentRule,
-    origin,
-    transforming,
+    visiting,
     walk,
 )
 from derivant.expressions.index import (
@@ -93,9 +92,7 @@ def batch(outputs: Sequence[Node], stacked: Mapping[Node, Node], size: int) -> l
     if not size:
         return [build.zeros((0, *y.shape), y.dtype) for y in outputs]
     batched = dict(stacked)
-    with transforming():
-        for node in walk(outputs, stacked.__contains__):
-            if node not in stacked and any([operand in batched for operand in node.operands]):
-                origin.line = node.line
-                batched[node] = batch_node(node, batched, size)
+    for node in visiting(walk(outputs, stacked.__contains__)):
+        if node not in stacked and any([operand in batched for operand in node.operands]):
+            batched[node] = batch_node(node, batched, size)
     return [batched.get(y) or layout.broadcast_to(y, (size, *y.shape)) for y in outputs]

@@ -18,9 +18,8 @@ from derivant.computations.nodes import (
     Scatter,
     Sum,
     Variable,
-    origin,
     sources_of,
-    transforming,
+    visiting,
     walk,
 )
 from derivant.expressions import functions as fn
@@ -305,9 +304,7 @@ def rewrite(
 ) -> list[Node]:
     """Rebuild a graph from its leaves: substitute `replaced`, and `change` every other node."""
     done = dict(replaced or {})
-    with transforming():
-        for node in walk(roots, done.__contains__):
-            if node not in done:
-                origin.line = node.line
-                done[node] = change(rebuild(node, [done[operand] for operand in node.operands]))
+    for node in visiting(walk(roots, done.__contains__)):
+        if node not in done:
+            done[node] = change(rebuild(node, [done[operand] for operand in node.operands]))
     return [done[root] for root in roots]

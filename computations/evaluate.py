@@ -90,10 +90,12 @@ def _dot(node: Reduction, read: Read) -> np.ndarray:
     return np.einsum(*arguments, kept_axes, optimize=True)
 
 
-def _scan(node: Scan, operands: Sequence[np.ndarray]) -> list[np.ndarray]:
-    body, step = node.body, Evaluator(node.body.outputs)
+def _scan(node: Scan, operands: Sequence[np.ndarray], kind: type[Evaluator]) -> list[np.ndarray]:
+    body, step = node.body, kind(node.body.outputs)
     carries, rest = list(operands[: body.carries]), operands[body.carries :]
-    stacks = [np.empty((node.length, *y.shape), y.dtype) for y in body.outputs[body.carries :]]
+    stacks = [
+        np.empty((node.length, *y.shape), kind.storage(y)) for y in body.outputs[body.carries :]
+    ]
     for t in range(node.length)[:: -1 if node.reverse else 1]:
         rows = [x[t, ...] for x in rest[: body.sequences]]
         results = step(dict(zip(body.inputs, [*carries, *rows, *rest[body.sequences :]])))
@@ -112,7 +114,7 @@ def _inputs(node: Node) -> tuple[Node, ...]:
     return node.operands[:1] if isinstance(node, Custom) else node.operands
 
 
-def _compute(node: Node, read: Read) -> Any:
+def _compute(node: Node, read: Read, dtype: np.dtype) -> Any:
     match node:
         case Constant():
             return node.array
@@ -126,7 +128,7 @@ def _compute(node: Node, read: Read) -> Any:
             scatters = [part for part in parts if isinstance(part, Scatter)]
             if not scatters:
                 return np.asarray(reduce(np.add, dense))
-            result = np.zeros(node.shape, node.dtype)
+            result = np.zeros(node.shape, dtype)
             for part in dense:
                 result += part
             return reduce(lambda into, part: _scatter_into(into, part, read), scatters, result)
@@ -134,7 +136,7 @@ def _compute(node: Node, read: Read) -> Any:
             return np.asarray(_dot(node, read))
         case Reduction():
             ufunc: Any = node.combine.numpy
-            return np.asarray(ufunc.reduce(read(node.source), node.axes, node.dtype))
+            return np.asarray(ufunc.reduce(read(node.source), node.axes, dtype))
         case Coordinate():
             values = tables.evaluate(node.index[0], axes_of(node.shape), read)
             return np.broadcast_to(values, node.shape)
@@ -142,8 +144,6 @@ def _compute(node: Node, read: Read) -> Any:
             return np.asarray(node.routine.numpy(*map(read, node.operands)), node.dtype)
         case Custom() | Tag():
             return read(node.operands[0])
-        case Scan():
-            return _scan(node, [read(operand) for operand in node.operands])
         case Part():
             return read(node.scan)[node.position]
     raise KeyError(node)
@@ -177,13 +177,23 @@ class Evaluator:
                 held -= 0 if uses[operand] else owned(operand)
         return peak
 
+    @staticmethod
+    def storage(node: Node) -> np.dtype:
+        return node.dtype
+
+    @classmethod
+    def compute(cls, node: Node, read: Read) -> Any:
+        if isinstance(node, Scan):
+            return _scan(node, [*map(read, node.operands)], cls)
+        return _compute(node, read, cls.storage(node))
+
     def values(self, given: Mapping[Any, np.ndarray]) -> Iterator[tuple[Node, Any]]:
         """Each node with its value, operands first."""
         values, uses = dict(given), dict(self.uses)
         for node, inputs in self.steps:
             if node not in values:
                 with np.errstate(all="ignore"):
-                    values[node] = _compute(node, values.__getitem__)
+                    values[node] = self.compute(node, values.__getitem__)
             yield node, values[node]
             for operand in inputs:
                 uses[operand] -= 1
@@ -199,3 +209,12 @@ class Evaluator:
 def evaluate(node: Node) -> np.ndarray:
     """The value of a static node."""
     return Evaluator([node])({})[0]
+
+
+def extend(values: dict[Node, Any], node: Node) -> np.ndarray:
+    """The node's value, computing only what `values` lacks and adding that to it."""
+    with np.errstate(all="ignore"):
+        for part in postorder([node], lambda x: () if x in values else _inputs(x)):
+            if part not in values:
+                values[part] = Evaluator.compute(part, values.__getitem__)
+    return values[node]

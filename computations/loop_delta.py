@@ -16,7 +16,7 @@ from derivant.computations.checkpoints import (
     total_bytes,
     unstored,
 )
-from derivant.computations.delta import active_nodes, backward, forward, tangents
+from derivant.computations.delta import active_nodes, backward, forward, pushed
 from derivant.computations.loop_columns import Columns
 from derivant.computations.loops import Loop, parts, scan
 from derivant.computations.merging import presence
@@ -54,10 +54,10 @@ def _tangents(node: Scan, seeds: Mapping[int, Node]) -> dict[int, Node]:
             seed = seeds.get(k) or build.zeros(x.shape, x.dtype)
             enter = loop.carry if k < count else loop.row if x in loop.stacks else loop.new_fixed
             given[x] = enter(seed)
-    pushed = tangents(outputs, given)
+    found = pushed(outputs, given)
     finals = {k: given[x] for k, x in enumerate(inputs[:count]) if x in active}
-    loop.updates.update({carry: pushed[k] for k, carry in finals.items()})
-    stacked = {k: y for k, y in enumerate(pushed) if k >= count and y.number != 0}
+    loop.updates.update({carry: found[k] for k, carry in finals.items()})
+    stacked = {k: y for k, y in enumerate(found) if k >= count and y.number != 0}
     return dict(zip(finals | stacked, loop.close(list(finals.values()), list(stacked.values()))))
 
 
@@ -87,14 +87,14 @@ def push(node: Scan, deltas: Sequence[Terms], tail: Shape) -> Terms:
         return []
     if tail and (independent := _as_batch(node, given)):
         points, results = independent
-        pushed = dict(enumerate(forward({points[k]: given[k] for k in given}, results, tail)))
+        moved = dict(enumerate(forward({points[k]: given[k] for k in given}, results, tail)))
     else:
         columns = Columns(node, given, given, tail, back=False)
         found = _tangents(node, {k: columns.value(d, node.operands[k]) for k, d in given.items()})
-        pushed = columns.deltas({k: (y, None) for k, y in found.items()})
+        moved = columns.deltas({k: (y, None) for k, y in found.items()})
     return [
         term._replace(index=(fixed(position), *term.index))
-        for position, delta in pushed.items()
+        for position, delta in moved.items()
         for term in delta
     ]
 

@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from derivant.computations import build, layout
 from derivant.computations.batching import batch
 from derivant.computations.checkpoints import captured, dependents
-from derivant.computations.nodes import Body, Node, Part, Scan, Variable, origin, transforming, walk
+from derivant.computations.nodes import Body, Node, Part, Scan, Variable, visiting, walk
 from derivant.expressions import functions as fn
 
 # (carries, a row of each sequence) -> (the next carries, a row of each stacked result)
-Step = Callable[[list[Node], list[Node]], tuple[Sequence[Node], Sequence[Node]]]
+StepFunction = Callable[[list[Node], list[Node]], tuple[Sequence[Node], Sequence[Node]]]
 
 
 def _depth(outputs: Sequence[Node]) -> int:
@@ -142,7 +142,11 @@ class Loop:
 
 
 def scan(
-    step: Step, starts: Sequence[Node], stacks: Sequence[Node], length: int, reverse: bool = False
+    step: StepFunction,
+    starts: Sequence[Node],
+    stacks: Sequence[Node],
+    length: int,
+    reverse: bool = False,
 ) -> list[Node]:
     """The final carries, then the stacked results, of running `step` over the rows of `stacks`."""
     loop = Loop(length, reverse)
@@ -217,9 +221,7 @@ def _checks_of_loop(node: Scan) -> list[Node]:
             extreme = loop.carry(index.literal(0, index.dtype))
             found = build.reduce(combine, index, range(index.ndim))
             loop.updates[extreme], checked[extreme] = build.apply(combine, extreme, found), check
-    checks = []
-    with transforming():
-        for extreme, check in zip(loop.close(list(checked), []), checked.values()):
-            origin.line = check.line
-            checks.append(build.apply(fn.wrap_index, extreme, check.operands[1]))
-    return checks
+    return [
+        build.apply(fn.wrap_index, extreme, check.operands[1])
+        for check, extreme in zip(visiting(checked.values()), loop.close(list(checked), []))
+    ]

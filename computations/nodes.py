@@ -43,6 +43,24 @@ def transforming() -> Iterator[None]:
 
 
 @contextmanager
+def attributed(line: SourceLine | None) -> Iterator[None]:
+    """A block whose new nodes take this line."""
+    previous, origin.line = origin.line, line
+    try:
+        yield
+    finally:
+        origin.line = previous
+
+
+def visiting[N: Node](nodes: Iterable[N]) -> Iterator[N]:
+    """The loop of every pass: what is built while a node is visited takes that node's line."""
+    with attributed(None):
+        for node in nodes:
+            origin.line = node.line
+            yield node
+
+
+@contextmanager
 def counting() -> Iterator[None]:
     """A block in which the user's own operations may make only so many nodes."""
     previous, origin.allowance = origin.allowance, MAX_TRACED_NODES
@@ -242,6 +260,11 @@ class Scan(Node):
     def __init__(self, operands: tuple[Node, ...], body: Body, length: int, reverse: bool) -> None:
         super().__init__(operands, (), np.dtype(float))
         self.body, self.length, self.reverse, self.is_static = body, length, reverse, False
+
+    def with_step(self, outputs: Sequence[Node]) -> Scan:
+        """The same loop, with other formulas for the outputs of its body."""
+        body = Body(self.body.inputs, tuple(outputs), self.body.carries, self.body.sequences)
+        return Scan(self.operands, body, self.length, self.reverse)
 
 
 class Part(Node):

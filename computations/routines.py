@@ -127,3 +127,8 @@ ARGMAX, ARGMIN = Routine("argmax", _argmax), Routine("argmin", _argmin)
 def sort(x: Node) -> Node:
     """Along the last axis."""
     return call(_SORT, (x,), x.shape, x.dtype) if x.shape[-1] > 1 else x
+
+
+# These only add and compare, and so also take arrays of objects.
+ON_ANY_NUMBERS = {CUMSUM, CUMSUM_FROM_END, ARGMAX, ARGMIN, _SORT, _ARGSORT, _ARGPARTITION, _IS_LAST}
+ON_ANY_NUMBERS |= {*_SEARCH.values()}

@@ -9,6 +9,7 @@ from derivant.computations.layout import matrix_transpose as _transposed
 from derivant.computations.linear_algebra import Nodes, below_diagonal, negated, product, symmetric
 from derivant.computations.nodes import Node, Routine
 from derivant.computations.routines import call
+from derivant.computations.singular import nan_where
 from derivant.expressions import functions as fn
 from derivant.expressions.formula import Formula
 from derivant.expressions.index import fixed, identity
@@ -33,6 +34,15 @@ def _diagonal_as_row(a: Node) -> Node:
     return build.gather(a, (*batch, column, column), shape)
 
 
+def _over(x: Formula, gap: Formula, y: Node) -> Formula:
+    """x / gap, or NaN if the gap is so small beside the values in y that this is noise."""
+    values = abs(Formula(_first_row(y))).expression
+    largest = build.reduce(fn.maximum, values, [values.ndim - 1])
+    size = Formula(build.spread(largest, range(largest.ndim), x.expression.shape))
+    is_noise = fn.unresolved(abs(gap) <= float(np.finfo(y.dtype).eps) ** 0.5 * size)
+    return x * (nan_where(is_noise, gap) / gap)
+
+
 # The symmetric eigenproblem
 
 
@@ -45,7 +55,7 @@ def _eigh_tangent(y: Node, inputs: Nodes, tangents: Nodes) -> Node:
     vectors = _rows(y, 1, y.shape[-1])
     turned = product(product(_transposed(vectors), symmetric(tangents[0])), vectors)
     own, other = _first_row_by_column_and_row(y)
-    mixing = fn.where(below_diagonal(turned) == 0, 0, Formula(turned) / (own - other))
+    mixing = fn.where(below_diagonal(turned) == 0, 0, _over(Formula(turned), own - other, y))
     slopes = _diagonal_as_row(turned)
     return layout.concatenate([slopes, product(vectors, mixing.expression)], y.ndim - 2)
 
@@ -77,12 +87,12 @@ def _svd_tangent(y: Node, inputs: Nodes, tangents: Nodes) -> Node:
         (v, _transposed(turned), product(_transposed(step), u)),
     ):
         p, q = Formula(inside), Formula(_transposed(inside))
-        mixing = ((p + q) / (own - other) + (p - q) / (own + other)) / 2
+        mixing = (_over(p + q, own - other, y) + _over(p - q, own + other, y)) / 2
         change = product(basis, fn.where(below_diagonal(inside) == 0, 0, mixing).expression)
         if basis.shape != turned.shape:
             outside = Formula(moved) - Formula(product(basis, inside))
             sizes = Formula(layout.broadcast_to(_rows(y, 0, 1), basis.shape))
-            change = build.add_all([change, (outside / sizes).expression])
+            change = build.add_all([change, _over(outside, sizes, y).expression])
         parts.append(change)
     return layout.concatenate(parts, y.ndim - 2)
 
@@ -119,6 +129,7 @@ def singular_values(a: Node) -> Node:
 
 _EIGVALSH = _values_of(_EIGH, eigensystem, np.linalg.eigvalsh)
 _SVDVALS = _values_of(_SVD, _singular_system, np.linalg.svdvals)
+DECOMPOSITIONS = (_EIGH, _SVD, _EIGVALSH, _SVDVALS)
 
 # The pseudo-inverse, whose derivative holds wherever the rank stays as it is.
 

@@ -21,6 +21,7 @@ from derivant.computations.nodes import (
     Tag,
     TangentRule,
 )
+from derivant.computations.singular import Hazards, nan_where
 from derivant.computations.terms import Term, Terms
 from derivant.expressions import functions as fn
 from derivant.expressions.formula import BOOL, Formula, Masked
@@ -136,30 +137,24 @@ class AlongRows(NamedTuple):
 
 
 class ByFormula:
-    """The linear map that a tangent rule states in the graph's own language."""
+    """The linear map that a tangent rule states as a graph, from `source` to `result`.
+
+    It is applied by differentiating that graph.
+    """
 
     def __init__(self, rule: TangentRule, node: Node, inputs: Sequence[Node], which: int) -> None:
         tangents = [build.zeros(x.shape, x.dtype) for x in inputs]
         self.source = tangents[which] = build.placeholder(inputs[which].shape, inputs[which].dtype)
         self.result = rule(node, inputs, tangents)
 
-    def push(self, delta: Terms, tail: Shape) -> Terms:
-        from derivant.computations.delta import forward
-
-        return forward({self.source: delta}, [self.result], tail)[0]
-
-    def pull(self, delta: Terms, tail: Shape) -> Terms:
-        from derivant.computations.delta import backward
-
-        return backward([(self.result, delta)], [self.source], tail)[0]
-
 
 # A strategy gives the maps from the delta of operand k to that of the node, in order, or None
 # where that operand has no effect. A producer with no strategy is constant.
-Strategy = Callable[[Any, int], Sequence[Linear] | None]
+type Maps = Sequence[Linear | ByFormula] | None
+Strategy = Callable[[Any, int, Hazards], Maps]
 
 
-def additive(node: Node, k: int) -> Sequence[Linear] | None:
+def additive(node: Node, k: int, hazards: Hazards) -> Maps:
     """The producer is linear, so the delta passes through it."""
     match node:
         case Gather():
@@ -175,7 +170,7 @@ def additive(node: Node, k: int) -> Sequence[Linear] | None:
     return []
 
 
-def chain(node: Map, k: int) -> Sequence[Linear] | None:
+def chain(node: Map, k: int, hazards: Hazards) -> Maps:
     """Elementwise: scale by the partial. For a product, that is the other factor."""
     operand = node.operands[k]
     if node.function is fn.cast:
@@ -188,20 +183,27 @@ def chain(node: Map, k: int) -> Sequence[Linear] | None:
         return None
     condition = None
     if isinstance(partial, Masked):
-        condition, partial = partial.condition.expression, partial.partial
-    scaling = Scaling(result.lift(partial).expression, condition)
+        condition, partial = partial
+    partial = result.lift(partial)
+    if gate := hazards.gate(node, k, partial):
+        partial = gate * partial
+    if doubt := hazards.doubt(node):
+        partial, condition = nan_where(doubt, result) * partial, condition and condition | doubt
+    scaling = Scaling(partial.expression, None if condition is None else condition.expression)
     return [scaling] if operand.shape == node.shape else [Reading((), node.shape, ()), scaling]
 
 
-def selecting(node: Reduction, k: int) -> Sequence[Linear] | None:
+def selecting(node: Reduction, k: int, hazards: Hazards) -> Maps:
     """A maximum or minimum is the mean of the entries that reach it."""
-    summing = additive(node, k) or []
+    summing = additive(node, k, hazards) or []
     if node.combine is fn.add:
         return summing
     kept = [position for position in range(node.source.ndim) if position not in node.axes]
     x, best = Formula(node.source), Formula(build.spread(node, kept, node.source.shape))
     wins = ~(x < best if node.combine is fn.maximum else x > best)
     share = 1 / Formula(build.total(wins.astype(node.dtype).expression, node.axes))
+    if hazards.is_in_doubt(node):
+        share = nan_where(fn.doubtful(share < 1), share) * share
     return [
         Scaling(node.literal(1, node.dtype), wins.expression),
         *summing,
@@ -209,14 +211,14 @@ def selecting(node: Reduction, k: int) -> Sequence[Linear] | None:
     ]
 
 
-def library(node: Call, k: int) -> Sequence[Linear] | None:
+def library(node: Call, k: int, hazards: Hazards) -> Maps:
     """A routine is linear in its last operand, or states its tangent as a formula."""
     if node.routine.transposed and k == len(node.operands) - 1:
         return [AlongRows(node)]
     return node.routine.tangent and [ByFormula(node.routine.tangent, node, node.operands, k)]
 
 
-def custom(node: Custom, k: int) -> Sequence[Linear] | None:
+def custom(node: Custom, k: int, hazards: Hazards) -> Maps:
     return [ByFormula(node.rule, node, node.operands[1:], k - 1)] if k else None
 
 

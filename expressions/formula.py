@@ -39,7 +39,9 @@ class ScalarFunction:
 
     Its operands have one dtype, conditions aside. A kernel spells it as `c`, which is a template
     or the name of a built-in, unless `expand` rewrites it in terms of other functions. `partials`
-    takes the result and the operands. `domain` is where tests sample each operand.
+    takes the result and the operands. `domain` is where tests sample each operand. `exact` takes
+    an mpmath context and the operands, if mpmath has no function of the same name.
+    A function that exists only to keep a derivative's digits has a `textbook` formula to show.
     """
 
     name: str
@@ -51,6 +53,8 @@ class ScalarFunction:
     arity: int = 1
     is_predicate: bool = False
     is_commutative: bool = False
+    exact: Callable[..., Any] | None = None
+    textbook: Callable[..., Formula] | None = None
 
     def __post_init__(self) -> None:
         self.arity = getattr(self.numpy, "nin", self.arity)

@@ -1,7 +1,9 @@
 """The table of scalar functions: NumPy meaning, C spelling, partials and test domain."""
 
 import math
+import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -46,6 +48,16 @@ mask = ScalarFunction(
 )
 cast = ScalarFunction("cast", lambda x: x, partials=lambda y, x: [1])
 stop_gradient = ScalarFunction("stop_gradient", lambda x: x, expand=lambda x: x)
+# Marks in a derivative, which `computations.singular` explains and removes before any kernel is
+# made. `moving` is a factor of 1 beside a partial, unless that is infinite and the value fixed.
+moving = ScalarFunction(
+    "moving", lambda partial, y: np.ones_like(partial + y), expand=lambda _, y: y.lift(1), arity=2
+)
+# Where a derivative follows a convention that may be wrong, and where it has no formula at all.
+doubtful = ScalarFunction("doubtful", np.zeros_like, expand=lambda c: c.lift(0))
+unresolved = ScalarFunction("unresolved", lambda c: c, expand=lambda c: c)
+# Where a function is NaN by its own choice, which is no side to take a limit from.
+outside = ScalarFunction("outside", np.zeros_like, expand=lambda c: c.lift(0))
 # A run-time index into an axis of length n, made safe to read. Compiled calls check its operand.
 wrap_index = ScalarFunction(
     "wrap_index",
@@ -207,22 +219,44 @@ reciprocal_or_zero: ScalarFunction = ScalarFunction(
     expand=lambda x: where(x == 0, 0, 1 / x),
     domain=_POSITIVE,
 )
-cbrt = _ufunc(np.cbrt, "cbrt", lambda y, x: [1 / (3 * y * y)], domain=_POSITIVE)
-hypot = _ufunc(np.hypot, "hypot", lambda y, a, b: [Masked(y != 0, a / y), Masked(y != 0, b / y)])
+cbrt = _ufunc(
+    np.cbrt,
+    "cbrt",
+    lambda y, x: [1 / (3 * y * y)],
+    domain=_POSITIVE,
+    exact=lambda mp, x: mp.sign(x) * mp.cbrt(abs(x)),
+)
+hypot: ScalarFunction = _ufunc(
+    np.hypot,
+    "hypot",
+    lambda y, a, b: [Masked(y != 0, over_hypot(a, b, y)), Masked(y != 0, over_hypot(b, a, y))],
+)
 exp = _ufunc(np.exp, "exp", lambda y, x: [y])
-exp2 = _ufunc(np.exp2, "exp2", lambda y, x: [math.log(2) * y])
+exp2 = _ufunc(np.exp2, "exp2", lambda y, x: [math.log(2) * y], exact=lambda mp, x: 2**x)
 expm1 = _ufunc(np.expm1, "expm1", lambda y, x: [exp(x)])
 log = _ufunc(np.log, "log", lambda y, x: [1 / x], domain=_POSITIVE)
-log2 = _ufunc(np.log2, "log2", lambda y, x: [1 / math.log(2) / x], domain=_POSITIVE)
+log2 = _ufunc(
+    np.log2,
+    "log2",
+    lambda y, x: [1 / math.log(2) / x],
+    domain=_POSITIVE,
+    exact=lambda mp, x: mp.log(x, 2),
+)
 log10 = _ufunc(np.log10, "log10", lambda y, x: [1 / math.log(10) / x], domain=_POSITIVE)
 log1p = _ufunc(np.log1p, "log1p", lambda y, x: [1 / (1 + x)], domain=_POSITIVE)
 logaddexp = _ufunc(
     np.logaddexp,
     partials=lambda y, a, b: [expit(_gap(a, b)), expit(-_gap(a, b))],
     expand=lambda a, b: maximum(a, b) + log1p(exp(-abs(_gap(a, b)))),
+    exact=lambda mp, a, b: max(a, b) + mp.log1p(mp.exp(-abs(a - b))),
 )
 expit: ScalarFunction = ScalarFunction(
-    "expit", from_scipy("expit"), None, lambda y, x: [y * expit(-x)], _expit
+    "expit",
+    from_scipy("expit"),
+    None,
+    lambda y, x: [logistic_density(x)],
+    _expit,
+    exact=lambda mp, x: mp.sigmoid(x),
 )
 
 # Trigonometry
@@ -230,13 +264,83 @@ expit: ScalarFunction = ScalarFunction(
 sin = _ufunc(np.sin, "sin", lambda y, x: [cos(x)])
 cos: ScalarFunction = _ufunc(np.cos, "cos", lambda y, x: [-sin(x)])
 tan = _ufunc(np.tan, "tan", lambda y, x: [1 + y * y], domain=_UNIT)
-arcsin = _ufunc(np.arcsin, "asin", lambda y, x: [1 / sqrt((1 - x) * (1 + x))], domain=_UNIT)
-arccos = _ufunc(np.arccos, "acos", lambda y, x: [-1 / sqrt((1 - x) * (1 + x))], domain=_UNIT)
-arctan = _ufunc(np.arctan, "atan", lambda y, x: [1 / (1 + x * x)])
-arctan2 = _ufunc(np.arctan2, "atan2", lambda y, a, b: [b / (a * a + b * b), -a / (a * a + b * b)])
+arcsin = _ufunc(np.arcsin, "asin", lambda y, x: [1 / sqrt(one_minus_square(x))], domain=_UNIT)
+arccos = _ufunc(np.arccos, "acos", lambda y, x: [-1 / sqrt(one_minus_square(x))], domain=_UNIT)
+arctan = _ufunc(np.arctan, "atan", lambda y, x: [over_squares(1, x)])
+arctan2 = _ufunc(np.arctan2, "atan2", lambda y, a, b: [over_squares(b, a), -over_squares(a, b)])
 sinh = _ufunc(np.sinh, "sinh", lambda y, x: [cosh(x)])
 cosh: ScalarFunction = _ufunc(np.cosh, "cosh", lambda y, x: [sinh(x)])
-tanh = _ufunc(np.tanh, "tanh", lambda y, x: [1 - y * y])
+tanh: ScalarFunction = _ufunc(np.tanh, "tanh", lambda y, x: [sech_squared(x)])
 arcsinh = _ufunc(np.arcsinh, "asinh", lambda y, x: [1 / hypot(x, 1)])
-arccosh = _ufunc(np.arccosh, "acosh", lambda y, x: [1 / sqrt((x - 1) * (x + 1))], domain=(1.1, 3))
-arctanh = _ufunc(np.arctanh, "atanh", lambda y, x: [1 / ((1 - x) * (1 + x))], domain=_UNIT)
+arccosh = _ufunc(
+    np.arccosh, "acosh", lambda y, x: [1 / (sqrt(x - 1) * sqrt(x + 1))], domain=(1.1, 3)
+)
+arctanh = _ufunc(np.arctanh, "atanh", lambda y, x: [1 / one_minus_square(x)], domain=_UNIT)
+
+# Slopes whose textbook formulas cancel or overflow, in their values or in their own derivatives.
+# `m` is NumPy, or this module for a kernel.
+
+
+def _slope(
+    name: str, value: Callable[..., Any], partials: Any, textbook: Any, arity: int = 1
+) -> ScalarFunction:
+    return ScalarFunction(
+        name,
+        partial(value, np),
+        partials=partials,
+        expand=partial(value, sys.modules[__name__]),
+        arity=arity,
+        textbook=textbook,
+    )
+
+
+def _logistic_density(m: Any, x: Any) -> Any:
+    small = m.exp(-abs(x))
+    share = 1 / (1 + small)
+    return small * share * share
+
+
+def _over_squares(m: Any, a: Any, b: Any) -> Any:
+    if getattr(a, "number", None) == 1:
+        return 1 / (1 + b * b)
+    scale = 1 / m.maximum(abs(a), abs(b))
+    a, b = m.where(scale == 0, m.sign(a), a * scale), m.where(scale == 0, 1, b * scale)
+    return a / (a * a + b * b) * scale
+
+
+def _over_squares_partials(y: Formula, a: Formula, b: Formula) -> list:
+    other = over_squares(b, a)
+    return [(other - y) * (other + y), -2 * y * other]
+
+
+def _over_hypot_partials(y: Formula, a: Formula, b: Formula, length: Formula) -> list:
+    other = over_hypot(b, a, length)
+    return [other * (other / length), -y * (other / length), None]
+
+
+logistic_density: ScalarFunction = _slope(
+    "logistic_density",
+    _logistic_density,
+    lambda y, x: [-y * tanh(0.5 * x)],
+    lambda x: expit(x) * expit(-x),
+)
+sech_squared: ScalarFunction = _slope(
+    "sech_squared",
+    lambda m, x: 4 * _logistic_density(m, 2 * x),
+    lambda y, x: [-2 * y * tanh(x)],
+    lambda x: 1 - tanh(x) * tanh(x),
+)
+one_minus_square: ScalarFunction = _slope(
+    "one_minus_square", lambda m, x: (1 - x) * (1 + x), lambda y, x: [-2 * x], lambda x: 1 - x * x
+)
+over_squares: ScalarFunction = _slope(
+    "over_squares", _over_squares, _over_squares_partials, lambda a, b: a / (a * a + b * b), 2
+)
+# The last operand is hypot(a, b), which the partials by the other two account for.
+over_hypot: ScalarFunction = _slope(
+    "over_hypot",
+    lambda m, a, b, length: a / length,
+    _over_hypot_partials,
+    lambda a, b, length: a / length,
+    3,
+)

@@ -2,6 +2,9 @@
 
 import math
 from collections.abc import Sequence
+from functools import cache, partial
+from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 
@@ -47,6 +50,38 @@ def _erfcx(x: Formula) -> Formula:
     return where(x > 8, asymptotic, exp(x * x) * erfc(x))
 
 
+def _erfcx_derivative(order: int, m: Any, x: Any) -> Any:
+    """By f[n + 1] = 2 x f[n] + 2 n f[n - 1], which cancels for large x unless it runs backward."""
+    forward = [m.erfcx(x)]
+    forward.append(2 * x * forward[0] - _ERF_SLOPE)
+    for n in range(1, order):
+        forward.append(2 * x * forward[n] + 2 * n * forward[n - 1])
+    turn, last = (3, 28 + order) if x.dtype.itemsize == 8 else (1.25, 20 + order)
+    # The ratios f[n] / f[n - 1], from where they hardly change with n.
+    ratio, backward = -2 * last / (x + m.hypot(x, math.sqrt(2 * last + 1))), forward[0]
+    for n in range(last - 1, 0, -1):
+        ratio = 2 * n / (ratio - 2 * x)
+        backward = backward * ratio if n <= order else backward
+    return m.where(x > turn, backward, forward[order])
+
+
+@cache
+def erfcx_derivative(order: int) -> ScalarFunction:
+    def textbook(x: Formula) -> Formula:
+        below = [erfcx_derivative(n)(x) if n else erfcx(x) for n in range(order)]
+        return 2 * x * below[-1] + (2 * (order - 1) * below[-2] if order > 1 else -_ERF_SLOPE)
+
+    on_arrays = SimpleNamespace(erfcx=from_scipy("erfcx"), hypot=np.hypot, where=np.where)
+    on_formulas = SimpleNamespace(erfcx=erfcx, hypot=fn.hypot, where=where)
+    return ScalarFunction(
+        f"erfcx{order}",
+        partial(_erfcx_derivative, order, on_arrays),
+        partials=lambda y, x: [erfcx_derivative(order + 1)(x)],
+        expand=partial(_erfcx_derivative, order, on_formulas),
+        textbook=textbook,
+    )
+
+
 def _normal_quantile(tail: Formula, centre: Formula) -> Formula:
     """The z >= 0 with that probability above it, and `centre` = 0.5 - `tail` from 0 to it."""
     t = fn.sqrt(-2 * log(tail))
@@ -63,7 +98,15 @@ def _normal_quantile(tail: Formula, centre: Formula) -> Formula:
 
 erf = _special("erf", "erf", lambda y, x: [_ERF_SLOPE * exp(-x * x)])
 erfc = _special("erfc", "erfc", lambda y, x: [-_ERF_SLOPE * exp(-x * x)])
-erfcx = _special("erfcx", None, lambda y, x: [2 * x * y - _ERF_SLOPE], _erfcx)
+erfcx: ScalarFunction = _special(
+    "erfcx",
+    None,
+    lambda y, x: [erfcx_derivative(1)(x)],
+    _erfcx,
+    exact=lambda mp, x: mp.exp(x * x) * mp.erfc(x),
+)
+# The table is filled at import, so that a pickled graph finds its functions there.
+_ERFCX_DERIVATIVES = [erfcx_derivative(order) for order in range(1, _POLYGAMMA_ORDERS)]
 erfinv = _special(
     "erfinv",
     partials=lambda y, x: [exp(y * y) / _ERF_SLOPE],
@@ -75,6 +118,7 @@ ndtri = _special(
     partials=lambda y, p: [_ROOT_TWO_PI * exp(0.5 * y * y)],
     expand=lambda p: fn.copysign(_normal_quantile(fn.minimum(p, 1 - p), abs(p - 0.5)), p - 0.5),
     domain=(0.1, 0.9),
+    exact=lambda mp, p: mp.sqrt(2) * mp.erfinv(2 * p - 1),
 )
 
 # The gamma function and its logarithmic derivatives
@@ -116,6 +160,7 @@ def _polygamma(order: int) -> ScalarFunction:
         (lambda x: from_scipy("polygamma")(order, x)) if order else from_scipy("digamma"),
         partials=lambda y, x: [polygamma(order + 1)(x)],
         expand=expand,
+        exact=lambda mp, x: mp.psi(order, x),
         domain=_POSITIVE,
     )
 
@@ -157,6 +202,7 @@ gammaln: ScalarFunction = _special(
     "gammaln",
     partials=lambda y, x: [digamma(x)],
     expand=lambda x: where(x == -math.inf, x, _lgamma(x)),
+    exact=lambda mp, x: mp.loggamma(x).real,
     domain=_POSITIVE,
 )
 gamma = _special("gamma", None, lambda y, x: [y * digamma(x)], _gamma, domain=_POSITIVE)
@@ -167,6 +213,7 @@ xlogy = _special(
     "xlogy",
     partials=lambda _, x, y: [log(y), Masked((x != 0) | (y != 0), x / y)],
     expand=lambda x, y: where((x == 0) & (y == y), 0, x * log(y)),
+    exact=lambda mp, x, y: x and x * mp.log(y),
     domain=_POSITIVE,
     arity=2,
 )
@@ -174,6 +221,7 @@ xlog1py = _special(
     "xlog1py",
     partials=lambda _, x, y: [fn.log1p(y), Masked((x != 0) | (y != -1), x / (1 + y))],
     expand=lambda x, y: where((x == 0) & (y == y), 0, x * fn.log1p(y)),
+    exact=lambda mp, x, y: x and x * mp.log1p(y),
     domain=_POSITIVE,
     arity=2,
 )

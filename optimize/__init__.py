@@ -5,7 +5,7 @@ products, `sparsity` finds patterns and lays out CSR results, and `schedule` dec
 and what is fused.
 """
 
-from derivant.optimize.pipeline import optimize, simplify, stabilise
+from derivant.optimize.pipeline import optimize, simplify, stabilise, textbook
 from derivant.optimize.rerolling import reroll
 
-__all__ = ["optimize", "reroll", "simplify", "stabilise"]
+__all__ = ["optimize", "reroll", "simplify", "stabilise", "textbook"]

@@ -11,8 +11,7 @@ from derivant.computations.nodes import (
     Node,
     Reduction,
     Sum,
-    origin,
-    transforming,
+    visiting,
     walk,
 )
 from derivant.expressions import functions as fn
@@ -193,13 +192,11 @@ def _ordered(
     order = walk(roots)
     uses = Counter([*roots, *[operand for node in order for operand in node.operands]])
     done: dict[Node, Node] = {}
-    with transforming():
-        for node in order:
-            origin.line = node.line
-            result = build.rebuild(node, [done[operand] for operand in node.operands])
-            if isinstance(result, Reduction) and result.combine is fn.add:
-                result = choose(node, result, uses)
-            if result is not node:
-                uses[result] += uses[node]
-            done[node] = result
+    for node in visiting(order):
+        result = build.rebuild(node, [done[operand] for operand in node.operands])
+        if isinstance(result, Reduction) and result.combine is fn.add:
+            result = choose(node, result, uses)
+        if result is not node:
+            uses[result] += uses[node]
+        done[node] = result
     return [done[root] for root in roots]

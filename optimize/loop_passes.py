@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 
 from derivant.computations import build
 from derivant.computations.loops import Loop
-from derivant.computations.nodes import Body, Node, Part, Scan, Variable, origin, transforming, walk
+from derivant.computations.nodes import Node, Part, Scan, Variable, attributed, walk
 from derivant.optimize.loop_motion import close_lean, count_steps, hoist
 from derivant.optimize.pipeline import simplify, values_only
 
@@ -75,8 +75,7 @@ def _remade(read: Sequence[Part], close: Closer) -> dict[Node, Node]:
 
 
 def _replace(roots: Sequence[Node], read: Sequence[Part], close: Closer) -> list[Node]:
-    with transforming():
-        origin.line = read[0].scan.line
+    with attributed(read[0].scan.line):
         return build.rewrite(roots, replaced=_remade(read, close))
 
 
@@ -123,11 +122,7 @@ def _map_bodies(roots: Sequence[Node], change: Pass) -> list[Node]:
     """Apply a pass to the step of each outermost loop."""
 
     def changed(node: Node) -> Node:
-        if not isinstance(node, Scan):
-            return node
-        body = node.body
-        body = Body(body.inputs, tuple(change(body.outputs)), body.carries, body.sequences)
-        return Scan(node.operands, body, node.length, node.reverse)
+        return node.with_step(change(node.body.outputs)) if isinstance(node, Scan) else node
 
     return build.rewrite(roots, changed)
 

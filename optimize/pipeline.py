@@ -3,9 +3,10 @@
 import weakref
 from collections.abc import Collection, Sequence
 
-from derivant.computations import build
+from derivant.computations import build, singular
 from derivant.computations.nodes import Call, Custom, Node, Scan, Tag, walk
 from derivant.expressions import functions as fn
+from derivant.expressions.formula import Formula
 from derivant.expressions.rules import is_recording
 from derivant.optimize.contraction import order_contractions
 from derivant.optimize.rewrites import fixed_point
@@ -39,7 +40,21 @@ def values_only(nodes: Sequence[Node]) -> list[Node]:
         is_mark = isinstance(node, Tag | Custom) or node.function is fn.stop_gradient
         return node.operands[0] if is_mark else node
 
-    return build.rewrite(nodes, unmarked)
+    return build.rewrite(singular.unmarked(nodes), unmarked)
+
+
+def textbook(nodes: Sequence[Node]) -> list[Node]:
+    """Equal values in familiar functions only, for a reader or for exact arithmetic."""
+
+    def familiar(node: Node) -> Node:
+        if isinstance(node, Scan):
+            return node.with_step(textbook(node.body.outputs))
+        if not (node.function and node.function.textbook):
+            return node
+        formula = node.function.textbook(*map(Formula, node.operands)).expression
+        return build.rewrite([formula], familiar, {x: x for x in node.operands})[0]
+
+    return build.rewrite(values_only(nodes), familiar)
 
 
 def _with_shortcuts(nodes: Sequence[Node]) -> list[Node]:

@@ -13,8 +13,7 @@ from derivant.computations.nodes import (
     Node,
     Scatter,
     Tag,
-    origin,
-    transforming,
+    visiting,
     walk,
 )
 from derivant.expressions import functions as fn
@@ -24,8 +23,8 @@ from derivant.optimize.families import MIN_MEMBERS, Addend, Families, is_placed
 
 # An operation on arrays takes about as long to compile as this many on scalars.
 _MIN_SHRINKAGE = 12
-# Straight-line code is fastest while it is short. A derivative is longer than its function, and
-# has had its chance when that was traced.
+# Smaller graphs compile quickly as they are, and run faster unrolled. The limit is higher for a
+# derivative, which is several times longer than a function that was too short to reroll.
 _MIN_NODES, _MIN_DERIVED_NODES = 4000, 24_000
 
 
@@ -49,11 +48,11 @@ class _Rerolled:
         # A large family's members along a new first axis; a small one's, each by itself.
         self.stacks: dict[int, Node] = {}
         self.singles: dict[Node, Node] = {}
-        for number, members in enumerate(families.members):
-            origin.line = members[0].line
+        for number, first in enumerate(visiting(members[0] for members in families.members)):
+            members = families.members[number]
             if len(members) < MIN_MEMBERS:
                 self.singles |= {node: self._single(node) for node in members}
-            elif not isinstance(members[0], Gather | Constant):
+            elif not isinstance(first, Gather | Constant):
                 self.stacks[number] = self._together(members)
 
     def value(self, node: Node) -> Node:
@@ -152,5 +151,4 @@ def reroll(roots: Sequence[Node], points: Collection[Node] = ()) -> list[Node]:
     remaining = sum(len(x) if len(x) < MIN_MEMBERS else 1 for x in families.members)
     if remaining * _MIN_SHRINKAGE > len(order):
         return list(roots)
-    with transforming():
-        return [*map(_Rerolled(families).value, roots)]
+    return [*map(_Rerolled(families).value, visiting(roots))]

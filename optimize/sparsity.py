@@ -108,7 +108,7 @@ def _with_static_index(term: Term) -> Term:
 
 
 def _static_terms(matrix: Node) -> Terms:
-    (matrix,) = simplify(values_only([matrix]))
+    (matrix,) = simplify([matrix])
     parts = [_with_static_index(term) for term in terms.terms_of(matrix)]
     if parts:
         largest = max(parts, key=lambda term: term.value.size).value
@@ -118,8 +118,9 @@ def _static_terms(matrix: Node) -> Terms:
     return _without_known_zeros([Term(t.masked_value, t.index) for t in merging.merge(parts)])
 
 
-def compress(matrix: Node) -> CompressedRows:
+def compress(matrix: Node, keeps_marks: bool = False) -> CompressedRows:
     """The CSR pattern of a matrix, with sorted indices and no duplicates, and its values."""
+    matrix = matrix if keeps_marks else values_only([matrix])[0]
     indptr, indices, placed = pattern_of(_static_terms(matrix), matrix.shape)
     return CompressedRows(indptr, indices, terms.assemble(placed, indices.shape, matrix.dtype))
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from derivant.backends import Program
+from derivant.computations import singular
 from derivant.computations.evaluate import Evaluator
 from derivant.computations.nodes import Call, Constant, Map, Node, Scan, Variable
 from derivant.expressions import functions as fn
@@ -50,6 +51,8 @@ def _problem(node: Node, values: dict, seen: np.ndarray) -> str:
         return "An argument already holds a NaN."
     if isinstance(node, Constant):
         return "A constant holds a NaN."
+    if singular.is_refusal(node):
+        return "A derivative is taken at a tie, and no limit was found there."
     if isinstance(node, Map):
         place = tuple(map(int, np.unravel_index(seen.argmax(), seen.shape)))
         operands = [np.broadcast_to(values[x], node.shape)[place].item() for x in node.operands]
@@ -70,19 +73,30 @@ def inspect(program: Program, arrays: Sequence[np.ndarray]) -> None:
     results = [y if isinstance(y, np.ndarray) else y.data for y in program(arrays)]
     for node, result, matrix in zip(program.graph, results, program.signature.matrices):
         if np.isnan(result).any():
-            node = compress(optimize([node])[0])[2] if matrix else node
-            evaluator = Evaluator([node])
-            values = dict(evaluator.values(dict(zip(program.inputs, arrays))))
-            inputs, seen = dict(evaluator.steps), _nans(values[node])
-            while causes := [
-                (operand, nans)
-                for k, operand in enumerate(inputs[node])
-                if (nans := _carried(node, k, operand, values, seen)).any()
-            ]:
-                node, seen = causes[0]
-            raise DerivantError(
-                _problem(node, values, seen),
-                "It is on this line or in its derivative. Keep the operand in range, or select "
-                "the valid entries with np.where.",
-                node.line,
-            )
+            # A NaN that the conventions also give has the plainer cause.
+            for doubts in (False, True):
+                (graph,) = singular.unmarked([node], doubts)
+                graph = compress(optimize([graph])[0])[2] if matrix else graph
+                _blame(graph, dict(zip(program.inputs, arrays)))
+
+
+def _blame(node: Node, given: dict) -> None:
+    evaluator = Evaluator([node])
+    values = dict(evaluator.values(given))
+    inputs, seen = dict(evaluator.steps), _nans(values[node])
+    if not seen.any():
+        return
+    while not singular.is_refusal(node) and (
+        causes := [
+            (operand, nans)
+            for k, operand in enumerate(inputs[node])
+            if (nans := _carried(node, k, operand, values, seen)).any()
+        ]
+    ):
+        node, seen = causes[0]
+    raise DerivantError(
+        _problem(node, values, seen),
+        "It is on this line or in its derivative. Keep the operand in range, or select "
+        "the valid entries with np.where.",
+        node.line,
+    )

@@ -6,7 +6,7 @@ from derivant.computations.nodes import Constant, Node, Variable, walk
 from derivant.display import forms
 from derivant.display.matrices import Reader
 from derivant.display.spelling import Lines, spell
-from derivant.optimize.pipeline import simplify, values_only
+from derivant.optimize.pipeline import simplify, textbook
 
 _MOST_NODES = 500
 _MOST_LINES = 40
@@ -41,7 +41,7 @@ def _summary(node: Node, in_latex: bool) -> Lines:
 
 def lines(node: Node, in_latex: bool, literal: bool = False) -> Lines:
     if len(walk([node])) <= _MOST_NODES:
-        shown = node if literal else simplify(values_only([node]))[0]
+        shown = node if literal else simplify(textbook([node]))[0]
         if len(walk([shown])) <= _MOST_NODES:
             found = spell(Reader(shown, literal).whole(shown), in_latex)
             if len(found.result) + len(found.definitions) <= _MOST_LINES:

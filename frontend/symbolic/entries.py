@@ -181,7 +181,7 @@ def to_sympy(tensor: Any, symbols: Mapping[str, Any] | None = None) -> Any:
     A scalar variable becomes a `Symbol` and an array an `IndexedBase`, unless it came from SymPy
     or `symbols` maps its name to other entries.
     """
-    (root,) = optimize.simplify([as_tensor(tensor).node])
+    (root,) = optimize.simplify(optimize.textbook([as_tensor(tensor).node]))
     values: dict[Node, np.ndarray] = {}
     nodes = walk([root])
     if (largest := max(node.size for node in nodes)) > _MOST_ENTRIES:

@@ -13,6 +13,7 @@ from derivant.backends.memory import POOL
 from derivant.calling.compiled import Compiled, recent
 from derivant.computations import batching, build, delta, layout
 from derivant.computations.nodes import Node, Tag
+from derivant.computations.singular import Point
 from derivant.expressions.errors import DerivantError
 from derivant.expressions.timing import span
 from derivant.tensor import Tensor, as_tensor
@@ -62,7 +63,7 @@ class _Linearised:
                     "argnums chooses the argument.",
                 )
         self.input_form = forms if several else forms.children[0]
-        self.points = [Tag((x,), object()) for x in optimize.stabilise([*map(floating, leaves)])]
+        self.points = [Tag((x,), Point()) for x in optimize.stabilise([*map(floating, leaves)])]
         handles = [Tensor(x, weak=as_tensor(leaf).weak) for x, leaf in zip(self.points, leaves)]
         marked = dict(zip(chosen, trees.unflatten(forms, handles, tracing.stand_in)))
         result: Any = tracing.call(f, *[marked.get(k, x) for k, x in enumerate(args)], **kwargs)

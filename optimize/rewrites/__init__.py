@@ -1,9 +1,9 @@
 """Graph-to-graph rules, and the driver that applies them until none fires."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from derivant.computations.build import rebuild
-from derivant.computations.nodes import Node, origin, transforming
+from derivant.computations.nodes import Node, visiting
 from derivant.expressions.rules import RuleSet
 
 
@@ -22,7 +22,8 @@ def fixed_point(
     done = {node: node for node in keep}
     replaced: dict[Node, Node] = {}
     stack = list(roots)
-    with transforming():
+
+    def ready() -> Iterator[Node]:
         while stack:
             node = stack[-1]
             if node in done:
@@ -30,15 +31,17 @@ def fixed_point(
             elif node in replaced:
                 done[node] = done.get(replaced[node], node)
             elif missing := [operand for operand in node.operands if operand not in done]:
-                stack += missing
+                stack.extend(missing)
             else:
-                origin.line = node.line
-                result = rebuild(node, [done[operand] for operand in node.operands])
-                if result is node:
-                    result = _step(node, rule_sets)
-                if result is node:
-                    done[node] = node
-                else:
-                    replaced[node] = result
-                    stack.append(result)
+                yield node
+
+    for node in visiting(ready()):
+        result = rebuild(node, [done[operand] for operand in node.operands])
+        if result is node:
+            result = _step(node, rule_sets)
+        if result is node:
+            done[node] = node
+        else:
+            replaced[node] = result
+            stack.append(result)
     return [done[root] for root in roots]

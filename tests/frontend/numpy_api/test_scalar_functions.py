@@ -17,6 +17,9 @@ SKIPPED = {"where", "mask", "cast", "wrap_index", "truncating_divide"}
 SKIPPED |= {"fused_multiply_add", "reinterpret", "shift_left", "shift_right"}
 # One formula gives every order, and the lower ones stand for these.
 SKIPPED |= {f"polygamma{order}" for order in range(3, 9)}
+SKIPPED |= {f"erfcx{order}" for order in range(2, 9)}
+# Only derivatives hold these, and their tests cover them.
+SKIPPED |= {"moving", "doubtful", "unresolved", "outside", "over_hypot"}
 ON_INTEGERS = "add subtract multiply negative maximum minimum absolute sign fmod remainder".split()  # noqa: SIM905
 ON_INTEGERS += ["floor_divide", "power"]
 

@@ -170,7 +170,7 @@ def test_a_norm_has_slope_zero_at_zero(backend):
         (lambda r: np.exp(-((r / 2) ** 2)), -0.5),
         (lambda r: 0.5 * r * r, 1),
         (lambda r: r[None][0] ** 2 + r**3, 2),
-        (np.cos, np.nan),  # It is -1, and must not pass for 0.
+        (np.cos, -1),
     ],
 )
 def test_curvature_through_a_norm_at_zero(numpy_backend, f, curvature):

@@ -1,0 +1,241 @@
+"""The slow path: replacing the NaNs that a derivative has at a singular point with their limits.
+
+The derivative's formula is right at the points nearby, so the answer is what it tends to from all
+sides. Where the sides differ there is a true kink, and the conventional value stands.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from derivant.computations import precise, singular
+from derivant.computations.nodes import Node, Variable
+from derivant.computations.probing import Probed
+from derivant.optimize import optimize, simplify
+from derivant.optimize.pipeline import textbook
+from derivant.optimize.sparsity import compress
+
+Arrays = Sequence[np.ndarray]
+# (inputs, outputs, which are sparse) -> a program
+Compiler = Callable[[Sequence[Variable], Sequence[Node], Sequence[bool]], Callable[[Arrays], Any]]
+
+# Where kinks meet, an entry can agree on two sides by chance. So more are tried, until this many
+# in a row have shown nothing new.
+_QUIET_SIDES, _MOST_SIDES = 24, 128
+# A step that leaves an error far below rounding, and whose fourth power still has digits left.
+_PRECISE_STEP = 10.0 ** -(precise.DIGITS // 5)
+# About a second's work. Larger graphs are extrapolated in their own precision instead.
+_MAX_PRECISE_COST = 4_000_000
+_HALVINGS, _EXTRAPOLATED = 22, 6
+
+
+def _keys(indices: np.ndarray, indptr: np.ndarray, columns: int) -> np.ndarray:
+    return np.repeat(np.arange(len(indptr) - 1) * columns, np.diff(indptr)) + indices
+
+
+def _agree(values: np.ndarray, tolerance: Any) -> np.ndarray:
+    """Whether each column is finite, and the same throughout."""
+    return np.isfinite(values).all(0) & (np.ptp(values, axis=0) <= tolerance)
+
+
+class Settler:
+    """Mends the results of one program. What it needs is compiled when a NaN first appears."""
+
+    def __init__(
+        self,
+        inputs: Sequence[Variable],
+        outputs: Sequence[Node],
+        sparse: Sequence[bool],
+        compiler: Compiler,
+    ) -> None:
+        self.inputs, self.compiler = inputs, compiler
+        places = np.cumsum([0, *[3 if is_sparse else 1 for is_sparse in sparse]]).tolist()
+        # The derivatives among the results, by their place in what the executable writes.
+        self.derivatives = {
+            place: (y, is_sparse)
+            for place, y, is_sparse in zip(places, outputs, sparse)
+            if y.dtype.kind == "f" and (len(outputs) == 1 or singular.is_marked([y]))
+        }
+
+    def is_needed(self, written: Arrays) -> bool:
+        # A sum of squares is the quickest scan: it is NaN only if an entry is.
+        for place in self.derivatives:
+            if (total := np.vdot(written[place], written[place])) != total:
+                return True
+        return False
+
+    def __call__(self, arrays: Arrays, written: Arrays) -> None:
+        """Replace NaNs in the arrays that the executable has `written` for these arguments."""
+        if not self.is_needed(written):
+            return
+        holes = {place: np.isnan(written[place]) for place in self.derivatives}
+        picks = []
+        for (place, (y, _)), pattern in zip(self.derivatives.items(), self.values[1]):
+            pick = np.flatnonzero(holes[place])
+            if pattern is not None:
+                keys = _keys(written[place + 1], written[place + 2], y.shape[1])[pick]
+                pick = np.searchsorted(pattern, keys)
+            picks.append(pick)
+        with np.errstate(all="ignore"):
+            found = _Approach(self, arrays, picks).settled()
+        for (place, hole), part in zip(
+            holes.items(), np.split(found, np.cumsum([*map(len, picks)]))
+        ):
+            written[place][hole] = part
+
+    @cached_property
+    def values(self) -> tuple[list[Node], list[np.ndarray | None]]:
+        """The stored entries of each derivative, with its marks; and where a sparse one's lie."""
+        nodes, patterns = [], list[np.ndarray | None]()
+        for y, is_sparse in self.derivatives.values():
+            if is_sparse:
+                indptr, indices, entries = compress(y, keeps_marks=True)
+            nodes.append(entries if is_sparse else y)
+            patterns.append(_keys(indices, indptr, y.shape[1]) if is_sparse else None)
+        return simplify(nodes), patterns
+
+    def _compiled(
+        self, extra: Sequence[Variable], nodes: Sequence[Node]
+    ) -> Callable[[Arrays], Any]:
+        return self.compiler([*self.inputs, *extra], nodes, [False] * len(nodes))
+
+    @cached_property
+    def probed(self) -> Probed:
+        return Probed(self.values[0])
+
+    @cached_property
+    def by_convention(self) -> Callable[[Arrays], Any]:
+        return self._compiled([], singular.unmarked(self.values[0]))
+
+    @cached_property
+    def from_one_side(self) -> Callable[[Arrays], Any]:
+        """The derivatives at the point, and then at the probe."""
+        probed = self.probed
+        nodes = [pair[k] for k in (0, 1) for pair in probed.pairs]
+        return self._compiled([probed.floor, *probed.steps], nodes)  # type: ignore[arg-type]
+
+    @cached_property
+    def precisely(self) -> precise.PreciseEvaluator | None:
+        nodes = optimize(textbook([pair.beside for pair in self.probed.pairs]))
+        return precise.PreciseEvaluator(nodes) if precise.cost(nodes) <= _MAX_PRECISE_COST else None
+
+
+class _Approach:
+    """One call's point, approached from several sides. Vectors here have the entries `picks`."""
+
+    def __init__(self, settler: Settler, arrays: Arrays, picks: Arrays) -> None:
+        self.settler, self.arrays, self.picks = settler, arrays, picks
+        dtypes = [x.dtype for x in (*settler.values[0], *settler.probed.steps)]
+        self.eps = max(float(np.finfo(dtype).eps) for dtype in dtypes)
+
+    def _picked(self, results: Arrays) -> np.ndarray:
+        return np.concatenate([np.ravel(y)[k] for y, k in zip(results, self.picks)], dtype=float)
+
+    def _directions(self) -> Iterator[list[np.ndarray]]:
+        """Opposite pairs. The first two have one sign, as the edge of a domain often needs."""
+        rng, steps = np.random.default_rng(0), self.settler.probed.steps
+        for count in range(_MOST_SIDES // 2):
+            direction = [rng.uniform(0.25, 1, x.shape) for x in steps]
+            if count > 1:
+                direction = [v * rng.choice([-1, 1], v.shape) for v in direction]
+            yield direction
+            yield [-v for v in direction]
+
+    def _probe(self, direction: Arrays, step: float, floor: bool) -> list[np.ndarray]:
+        """The values at the point as seen from that side, and those at the probe."""
+        steps = [
+            np.asarray(step * v, x.dtype) for v, x in zip(direction, self.settler.probed.steps)
+        ]
+        results = self.settler.from_one_side([*self.arrays, np.array(floor), *steps])
+        return [self._picked(results), self._picked(results[len(self.picks) :])]
+
+    @cached_property
+    def _conventional(self) -> np.ndarray:
+        return self._picked(self.settler.by_convention(self.arrays))
+
+    def _alike(self, values: np.ndarray) -> np.ndarray:
+        return _agree(values, 64 * self.eps * abs(values).max(0))
+
+    def settled(self) -> np.ndarray:
+        sides = (self._probe(v, self.eps**0.25, True) for v in self._directions())
+        here, beside = np.swapaxes([*islice(sides, 2)], 0, 1)
+        is_smooth = self._alike(here)
+        if is_smooth.all():
+            return here[0]
+        result, is_finite = self._conventional.copy(), np.isfinite(here).all(0)
+        is_changed = is_smooth & ~self._alike(np.array([here[0], result]))
+        quiet = 0 if (is_finite & ~is_smooth).any() else _QUIET_SIDES
+        while quiet < _QUIET_SIDES and is_changed.any() and (side := next(sides, None)):
+            is_alike = self._alike(np.array([here[0], side[0]]))
+            quiet = quiet + 1 if is_alike[is_changed].all() else 0
+            is_changed &= is_alike
+        # At a true kink beside a fixed entry the convention has no value, and the sides share.
+        result = np.where(is_changed, here[0], np.where(np.isnan(result), here.mean(0), result))
+        # What is NaN all around is outside the function's domain.
+        is_open = ~is_finite & ~np.isnan(beside).all(0)
+        return np.where(is_open, self._limit(is_open), result) if is_open.any() else result
+
+    def _limit(self, wanted: np.ndarray) -> np.ndarray:
+        """The limit; the convention where there is none; NaN where that is not known."""
+        evaluator = self.settler.precisely
+        limit = self._precise_limit(evaluator) if evaluator else np.full(len(wanted), np.nan)
+        if np.isnan(limit[wanted]).any():
+            # Rounded constants can leave a trace of a pole, which only so many digits see.
+            estimate, has_none = self._extrapolated_limit(wanted)
+            estimate = np.where(
+                has_none | bool(evaluator),
+                np.where(np.isnan(estimate), self._conventional, estimate),
+                estimate,
+            )
+            limit = np.where(np.isnan(limit), estimate, limit)
+        return limit
+
+    def _precise_limit(self, evaluator: precise.PreciseEvaluator) -> np.ndarray:
+        probed, found = self.settler.probed, []
+        given = dict(zip(self.settler.inputs, self.arrays)) | {probed.floor: np.array(False)}
+        for direction in islice(self._directions(), 4):
+            steps = {x: _PRECISE_STEP * v for x, v in zip(probed.steps, direction)}
+            found.append(self._picked(evaluator.rounded(given | steps)))
+            if len(found) == 3 and not np.isnan(np.array(found)).any():
+                break
+        # A side that is outside the domain does not count.
+        values = np.array(found)
+        is_inside = ~np.isnan(values)
+        values = np.where(is_inside, values, np.fmax.reduce(values))
+        size = abs(values).max(0)
+        limit = np.where(size < _PRECISE_STEP**0.25, 0, np.nan)
+        limit = np.where(_agree(values, 1e-10 * size), values[0], limit)
+        return np.where(is_inside.sum(0) > 1, limit, np.nan)
+
+    def _extrapolated_limit(self, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Richardson's limit where it is alike from all sides, and where there is clearly none."""
+        limits, errors, diverges = [], [], []
+        for direction in islice(self._directions(), 3):
+            table = np.array(
+                [self._probe(direction, 0.5**k, False)[1] for k in range(2, _HALVINGS)]
+            )
+            changes = abs(np.diff(table[-8:], axis=0))
+            diverges.append((changes[1:] > 0.99 * changes[:-1]).all(0))
+            for order in range(1, _EXTRAPOLATED):
+                table = table[1:] + np.diff(table, axis=0) / (2**order - 1)
+            changes = np.nan_to_num(abs(np.diff(table, axis=0)), nan=np.inf)
+            error = np.maximum(changes[1:], changes[:-1])
+            # Rounding only grows as the step shrinks, so a later agreement is one of lost digits.
+            is_noisy = error > 16 * np.minimum.accumulate(error)
+            best = np.where(np.logical_or.accumulate(is_noisy), np.inf, error).argmin(0)[None]
+            limits.append(np.take_along_axis(table[1:], best, 0)[0])
+            errors.append(np.take_along_axis(error, best, 0)[0])
+        values, error = np.array(limits), np.max(errors, 0)
+        size = abs(values).max(0)
+        is_steady = wanted & (error <= self.eps**0.45 * size)
+        # An entry that tends to 0 has no digits of its own, and is judged by the others.
+        tolerance = self.eps**0.45 * np.maximum(
+            size, np.median(size[is_steady]) if is_steady.any() else 0
+        )
+        converges = error <= tolerance
+        exists = converges & _agree(values, 4 * tolerance)
+        best = np.take_along_axis(values, np.argmin(errors, 0)[None], 0)[0]
+        return np.where(exists, best, np.nan), converges | np.any(diverges, 0)
