@@ -76,8 +76,9 @@ def compile_graph(
     matrices = [y.shape if is_sparse else None for y, is_sparse in zip(outputs, sparse)]
 
     values = values_only([*singular.unmarked(outputs, doubts=True), *flags])
-    on_host = functools.partial(compile_graph, backend="native" if runtime else "numpy")
-    settle = Settler(inputs, outputs, sparse, on_host) if singular.is_marked(outputs) else None
+    settle = None
+    if singular.is_marked(outputs):
+        settle = Settler(inputs, outputs, sparse, compile_graph, "native" if runtime else "numpy")
 
     @functools.cache
     def optimized() -> list[Node]:

@@ -5,7 +5,8 @@ sides. Where the sides differ there is a true kink, and the conventional value s
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
+import time
+from functools import cache, cached_property, partial
 from itertools import islice
 from typing import Any
 
@@ -19,8 +20,8 @@ from derivant.optimize.pipeline import textbook
 from derivant.optimize.sparsity import compress
 
 Arrays = Sequence[np.ndarray]
-# (inputs, outputs, which are sparse) -> a program
-Compiler = Callable[[Sequence[Variable], Sequence[Node], Sequence[bool]], Callable[[Arrays], Any]]
+# (inputs, outputs, which are sparse, the back end) -> a program
+Compiler = Callable[..., Callable[[Arrays], Any]]
 
 # Where kinks meet, an entry can agree on two sides by chance. So more are tried, until this many
 # in a row have shown nothing new.
@@ -29,6 +30,7 @@ _QUIET_SIDES, _MOST_SIDES = 24, 128
 _PRECISE_STEP = 10.0 ** -(precise.DIGITS // 5)
 # About a second's work. Larger graphs are extrapolated in their own precision instead.
 _MAX_PRECISE_COST = 4_000_000
+_INTERPRETED_SECONDS = 0.5
 _HALVINGS, _EXTRAPOLATED = 22, 6
 
 
@@ -41,6 +43,24 @@ def _agree(values: np.ndarray, tolerance: Any) -> np.ndarray:
     return np.isfinite(values).all(0) & (np.ptp(values, axis=0) <= tolerance)
 
 
+class _Warming:
+    """A graph that NumPy evaluates until that has taken about as long as compiling it would.
+
+    Most singular points are starting points, and are met once.
+    """
+
+    def __init__(self, compiler: Compiler, backend: str) -> None:
+        self.program, self.compiled = compiler("numpy"), cache(partial(compiler, backend))
+        self.seconds = 0.0
+
+    def __call__(self, arrays: Arrays) -> Any:
+        program = self.program if self.seconds < _INTERPRETED_SECONDS else self.compiled()
+        start = time.thread_time()
+        results = program(arrays)
+        self.seconds += time.thread_time() - start
+        return results
+
+
 class Settler:
     """Mends the results of one program. What it needs is compiled when a NaN first appears."""
 
@@ -50,8 +70,9 @@ class Settler:
         outputs: Sequence[Node],
         sparse: Sequence[bool],
         compiler: Compiler,
+        backend: str,
     ) -> None:
-        self.inputs, self.compiler = inputs, compiler
+        self.inputs, self.compiler, self.backend = inputs, compiler, backend
         places = np.cumsum([0, *[3 if is_sparse else 1 for is_sparse in sparse]]).tolist()
         # The derivatives among the results, by their place in what the executable writes.
         self.derivatives = {
@@ -100,7 +121,8 @@ class Settler:
     def _compiled(
         self, extra: Sequence[Variable], nodes: Sequence[Node]
     ) -> Callable[[Arrays], Any]:
-        return self.compiler([*self.inputs, *extra], nodes, [False] * len(nodes))
+        arguments = [*self.inputs, *extra], nodes, [False] * len(nodes)
+        return _Warming(partial(self.compiler, *arguments), self.backend)
 
     @cached_property
     def probed(self) -> Probed:

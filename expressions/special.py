@@ -56,7 +56,7 @@ def _erfcx_derivative(order: int, m: Any, x: Any) -> Any:
     forward.append(2 * x * forward[0] - _ERF_SLOPE)
     for n in range(1, order):
         forward.append(2 * x * forward[n] + 2 * n * forward[n - 1])
-    turn, last = (3, 28 + order) if x.dtype.itemsize == 8 else (1.25, 20 + order)
+    turn, last = (2.5, 38 + order) if x.dtype.itemsize == 8 else (1.25, 20 + order)
     # The ratios f[n] / f[n - 1], from where they hardly change with n.
     ratio, backward = -2 * last / (x + m.hypot(x, math.sqrt(2 * last + 1))), forward[0]
     for n in range(last - 1, 0, -1):
