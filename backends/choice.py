@@ -22,7 +22,6 @@ from derivant.computations.nodes import (
     walk,
 )
 from derivant.expressions.errors import DerivantError
-from derivant.optimize.schedule.costs import operation_cost
 
 BACKENDS = ("opencl", "native", "numpy")
 
@@ -50,7 +49,7 @@ def _demands(graph: Sequence[Node]) -> tuple[float, float, float]:
         elif _entries(node) * 8 < node.size or (node.shape and sparse.intersection(node.operands)):
             sparse.add(node)  # Its shape says nothing of its work.
         elif isinstance(node, Map):
-            work += node.size * operation_cost(node.function)
+            work += node.size * node.function.cost
         elif isinstance(node, Reduction | Scatter):
             work += _entries(node.source)
     return work, moved, trips

@@ -75,7 +75,10 @@ class Generated:
         blocks += ["constants", "workspace"]
         arguments = tuple(blocks[k] for k in self._launcher.blocks([step]))
         traffic = sum(memory.size * memory.dtype.itemsize for memory in step.memories())
-        lines = tuple(sorted({node.line for node in step.nodes if node.line}))
+        # Constants are shared by all functions, and so are their lines.
+        lines = tuple(
+            sorted({node.line for node in step.nodes if node.line and not node.is_static})
+        )
         if isinstance(step, HostCall):
             shapes = ", ".join(str(view.shape) for view in step.operands)
             source = f"// {step.routine.name}({shapes}), by the host's library"

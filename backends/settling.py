@@ -4,8 +4,8 @@ The derivative's formula is right at the points nearby, so the answer is what it
 sides. Where the sides differ there is a true kink, and the conventional value stands.
 """
 
-from collections.abc import Callable, Iterator, Sequence
 import time
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, cached_property, partial
 from itertools import islice
 from typing import Any

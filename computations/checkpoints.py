@@ -75,7 +75,7 @@ def is_costly(node: Node) -> bool:
     if isinstance(node, Map):
         if node.function is fn.power:
             return node.operands[1].number not in (2, 3, 4)
-        return node.function not in _CHEAP and "{" not in (node.function.c or "")
+        return node.function not in _CHEAP and bool(node.function.c or node.function.expand)
     return isinstance(node, Call)
 
 

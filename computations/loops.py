@@ -125,8 +125,11 @@ class Loop:
         # Inputs are named by position, so that equal loops are one node.
         depth, inputs = _depth(outputs), [*carries, *rows, *fixed]
         names = ["carry"] * len(carries) + ["row"] * len(rows) + ["fixed"] * len(fixed)
+        # A node keeps the line that first made it, so steps from other lines must not share any.
+        inside = set(walk(outputs, set(inputs).__contains__)).difference(inputs)
+        lines = frozenset([node.line for node in inside if not node.is_static])
         variables = tuple(
-            Variable((), f"{name}{k}", x.shape, x.dtype, ("loop", depth))
+            Variable((), f"{name}{k}", x.shape, x.dtype, ("loop", depth, lines))
             for k, (name, x) in enumerate(zip(names, inputs))
         )
         outputs = finish(build.rewrite(outputs, replaced=dict(zip(inputs, variables))))

@@ -33,16 +33,6 @@ origin = _Origin()
 
 
 @contextmanager
-def transforming() -> Iterator[None]:
-    """A block that may set `origin.line`."""
-    previous, origin.line = origin.line, None
-    try:
-        yield
-    finally:
-        origin.line = previous
-
-
-@contextmanager
 def attributed(line: SourceLine | None) -> Iterator[None]:
     """A block whose new nodes take this line."""
     previous, origin.line = origin.line, line

@@ -41,7 +41,9 @@ class _Reinterpretation(ScalarFunction):
         return _same_width(operands[0].dtype)
 
 
-fused_multiply_add = ScalarFunction("fused_multiply_add", _fused_multiply_add, "fma", arity=3)
+fused_multiply_add = ScalarFunction(
+    "fused_multiply_add", _fused_multiply_add, "fma", arity=3, cost=1
+)
 # A float's bits as a signed integer, and back.
 reinterpret = _Reinterpretation("reinterpret", lambda x: x.view(_same_width(x.dtype)))
 # Both shifts bring in zeros. The count is less than the width.

@@ -37,8 +37,8 @@ class Expression(Interned):
 class ScalarFunction:
     """All that is known about one elementwise function.
 
-    Its operands have one dtype, conditions aside. A kernel spells it as `c`, which is a template
-    or the name of a built-in, unless `expand` rewrites it in terms of other functions. `partials`
+    Its operands have one dtype, conditions aside. A kernel computes it with an operator, or with
+    the C library's function `c`, unless `expand` states it in other functions. `partials`
     takes the result and the operands. `domain` is where tests sample each operand. `exact` takes
     an mpmath context and the operands, if mpmath has no function of the same name.
     A function that exists only to keep a derivative's digits has a `textbook` formula to show.
@@ -53,11 +53,14 @@ class ScalarFunction:
     arity: int = 1
     is_predicate: bool = False
     is_commutative: bool = False
+    # In simple operations. By default 1, or that of a typical function of the C library.
+    cost: int = 0
     exact: Callable[..., Any] | None = None
     textbook: Callable[..., Formula] | None = None
 
     def __post_init__(self) -> None:
         self.arity = getattr(self.numpy, "nin", self.arity)
+        self.cost = self.cost or (25 if self.c else 1)
         self.weight = zlib.crc32(self.name.encode())
         FUNCTIONS[self.name] = self
 

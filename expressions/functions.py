@@ -1,4 +1,4 @@
-"""The table of scalar functions: NumPy meaning, C spelling, partials and test domain."""
+"""The table of scalar functions: NumPy meaning, C function, partials and test domain."""
 
 import math
 import sys
@@ -68,22 +68,22 @@ wrap_index = ScalarFunction(
 
 # Comparisons and logic
 
-less = _ufunc(np.less, "{0} < {1}", is_predicate=True)
-less_equal = _ufunc(np.less_equal, "{0} <= {1}", is_predicate=True)
-equal = _ufunc(np.equal, "{0} == {1}", is_predicate=True, is_commutative=True)
-not_equal = _ufunc(np.not_equal, "{0} != {1}", is_predicate=True, is_commutative=True)
+less = _ufunc(np.less, is_predicate=True)
+less_equal = _ufunc(np.less_equal, is_predicate=True)
+equal = _ufunc(np.equal, is_predicate=True, is_commutative=True)
+not_equal = _ufunc(np.not_equal, is_predicate=True, is_commutative=True)
 logical_not = _ufunc(np.logical_not, expand=lambda x: x == 0, is_predicate=True)
-bitwise_and = _ufunc(np.bitwise_and, "{0} & {1}", is_commutative=True)
-bitwise_or = _ufunc(np.bitwise_or, "{0} | {1}", is_commutative=True)
-bitwise_xor = _ufunc(np.bitwise_xor, "{0} ^ {1}", is_commutative=True)
+bitwise_and = _ufunc(np.bitwise_and, is_commutative=True)
+bitwise_or = _ufunc(np.bitwise_or, is_commutative=True)
+bitwise_xor = _ufunc(np.bitwise_xor, is_commutative=True)
 
 # Arithmetic
 
-add = _ufunc(np.add, "{0} + {1}", lambda y, a, b: [1, 1], is_commutative=True)
-subtract = _ufunc(np.subtract, "{0} - {1}", lambda y, a, b: [1, -1])
-multiply = _ufunc(np.multiply, "{0} * {1}", lambda y, a, b: [b, a], is_commutative=True)
-divide = _ufunc(np.divide, "{0} / {1}", lambda y, a, b: [1 / b, -(y * (1 / b))], domain=_POSITIVE)
-negative = _ufunc(np.negative, "-{0}", lambda y, x: [-1])
+add = _ufunc(np.add, None, lambda y, a, b: [1, 1], is_commutative=True)
+subtract = _ufunc(np.subtract, None, lambda y, a, b: [1, -1])
+multiply = _ufunc(np.multiply, None, lambda y, a, b: [b, a], is_commutative=True)
+divide = _ufunc(np.divide, None, lambda y, a, b: [1 / b, -(y * (1 / b))], domain=_POSITIVE, cost=5)
+negative = _ufunc(np.negative, None, lambda y, x: [-1])
 
 
 def _extremum_partials(a_loses: Formula, b_loses: Formula, tie: Formula, y: Formula) -> list:
@@ -106,30 +106,31 @@ absolute = _ufunc(
     "fabs",
     lambda y, x: [sign(x)],
     lambda x: None if x.is_float else where(x < 0, -x, x),
+    cost=1,
 )
 sign: ScalarFunction = _ufunc(
     np.sign, expand=lambda x: where(x == x, (x > 0).astype(x.dtype) - (x < 0).astype(x.dtype), x)
 )
 copysign: ScalarFunction = _ufunc(
-    np.copysign, "copysign", lambda y, a, b: [sign(a) * copysign(1, b), None]
+    np.copysign, "copysign", lambda y, a, b: [sign(a) * copysign(1, b), None], cost=1
 )
 nextafter = _ufunc(np.nextafter, "nextafter", lambda y, a, b: [1, None])
-floor = _ufunc(np.floor, "floor")
-ceil = _ufunc(np.ceil, "ceil")
-trunc = _ufunc(np.trunc, "trunc")
-rint = _ufunc(np.rint, "rint")
+floor = _ufunc(np.floor, "floor", cost=1)
+ceil = _ufunc(np.ceil, "ceil", cost=1)
+trunc = _ufunc(np.trunc, "trunc", cost=1)
+rint = _ufunc(np.rint, "rint", cost=1)
 
 # C's integer division: it truncates, and traps on 0 and on the lowest value over -1.
-_truncating_divide = ScalarFunction(
-    "truncating_divide", lambda a, b: (a - np.fmod(a, b)) // b, "{0} / {1}", arity=2
+truncating_divide = ScalarFunction(
+    "truncating_divide", lambda a, b: (a - np.fmod(a, b)) // b, arity=2, cost=5
 )
 
 
 def _integer_quotient(a: Formula, b: Formula) -> Formula:
     if a.dtype.kind == "u":
-        return where(b == 0, 0, _truncating_divide(a, where(b == 0, 1, b)))
+        return where(b == 0, 0, truncating_divide(a, where(b == 0, 1, b)))
     traps = (b == 0) | (b == -1)
-    return where(traps, a * b, _truncating_divide(a, where(traps, 1, b)))
+    return where(traps, a * b, truncating_divide(a, where(traps, 1, b)))
 
 
 def _overshoots(a: Formula, b: Formula) -> Formula:
@@ -155,6 +156,7 @@ fmod = _ufunc(
     "fmod",
     lambda y, a, b: [1, rint((y - a) / b)],
     lambda a, b: None if a.is_float else where(b == 0, 0, a - _integer_quotient(a, b) * b),
+    cost=60,
 )
 remainder = _ufunc(np.remainder, None, lambda y, a, b: [1, -floor_divide(a, b)], _remainder)
 floor_divide: ScalarFunction = _ufunc(np.floor_divide, expand=_floor_divide)
@@ -205,12 +207,17 @@ def _expit(x: Formula) -> Formula:
     return where(x >= 0, 1, small) * (1 / (1 + small))
 
 
-power = _ufunc(np.power, "pow", _power_partials, _power, domain=_POSITIVE)
-sqrt = _ufunc(np.sqrt, "sqrt", lambda y, x: [0.5 * (1 / y)], domain=_POSITIVE)
+power = _ufunc(np.power, "pow", _power_partials, _power, domain=_POSITIVE, cost=60)
+sqrt = _ufunc(np.sqrt, "sqrt", lambda y, x: [0.5 * (1 / y)], domain=_POSITIVE, cost=7)
 # The square root of a sum of squares, which has a kink at 0. The slope is 0 there. The curvature
 # stays undefined, so that a smooth function of it can never lose its own unnoticed.
 root_of_squares = ScalarFunction(
-    "root_of_squares", np.sqrt, "sqrt", lambda y, x: [0.5 * reciprocal_or_zero(y)], domain=_POSITIVE
+    "root_of_squares",
+    np.sqrt,
+    "sqrt",
+    lambda y, x: [0.5 * reciprocal_or_zero(y)],
+    domain=_POSITIVE,
+    cost=7,
 )
 reciprocal_or_zero: ScalarFunction = ScalarFunction(
     "reciprocal_or_zero",

@@ -7,14 +7,14 @@ import numpy as np
 
 from derivant.backends.lowering.instructions import Access, Function, Instruction, Op
 from derivant.expressions import functions as fn
-from derivant.expressions.formula import BOOL, FUNCTIONS
+from derivant.expressions.formula import BOOL
 
 _OPERATORS = {
     fn.add: "+",
     fn.subtract: "-",
     fn.multiply: "*",
     fn.divide: "/",
-    FUNCTIONS["truncating_divide"]: "/",
+    fn.truncating_divide: "/",
     fn.less: "<",
     fn.less_equal: "<=",
     fn.equal: "==",

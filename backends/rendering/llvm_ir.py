@@ -10,7 +10,7 @@ import numpy as np
 from derivant.backends.lowering.instructions import Function, Instruction, Op
 from derivant.expressions import bits
 from derivant.expressions import functions as fn
-from derivant.expressions.formula import FUNCTIONS, ScalarFunction
+from derivant.expressions.formula import ScalarFunction
 
 # For floats, signed integers and unsigned ones.
 _OPERATIONS = {
@@ -18,7 +18,7 @@ _OPERATIONS = {
     fn.subtract: ("fsub", "sub", "sub"),
     fn.multiply: ("fmul", "mul", "mul"),
     fn.divide: ("fdiv", "", ""),
-    FUNCTIONS["truncating_divide"]: ("", "sdiv", "udiv"),
+    fn.truncating_divide: ("", "sdiv", "udiv"),
     fn.less: ("fcmp olt", "icmp slt", "icmp ult"),
     fn.less_equal: ("fcmp ole", "icmp sle", "icmp ule"),
     fn.equal: ("fcmp oeq", "icmp eq", "icmp eq"),

@@ -11,7 +11,7 @@ from sympy.utilities.iterables import iterable
 
 from derivant.calling.compiled import Compiled
 from derivant.computations import build, layout
-from derivant.computations.nodes import Node, Variable, origin, transforming
+from derivant.computations.nodes import Node, Variable, attributed
 from derivant.expressions.errors import DerivantError, user_line
 from derivant.symbolic.namespaces import Namespace
 from derivant.symbolic.operations import filled
@@ -160,8 +160,7 @@ class _Translation:
                             f"but {values[size].number} in another argument."
                         )
         scope = Scope(dtype, {symbol: (node, 0) for symbol, node in values.items()})
-        with transforming():
-            origin.line = self.line
+        with attributed(self.line):
             return self.assemble(dtype, self.recipe(scope), as_vectors)
 
 

@@ -52,7 +52,7 @@ def _widened(node: Node, axes: int) -> Node:
 
 
 # (scope, operands...) -> result
-Step = Callable[..., Node]
+Builder = Callable[..., Node]
 
 
 class Vocabulary:
@@ -114,7 +114,7 @@ class Recipe:
         self.symbols |= inner.symbols
         return inner
 
-    def _meaning(self, e: Any) -> tuple[Step, Sequence[Any]]:
+    def _meaning(self, e: Any) -> tuple[Builder, Sequence[Any]]:
         """The step that computes an expression, and the expressions that are its operands."""
         kind, words = type(e), self.words
         if (kind in words.kinds and e in words.symbols) or (e.is_symbol and e in self.bound):
@@ -133,7 +133,7 @@ class Recipe:
             return self._reading(self._argument(e)), ()
         return self._structured(e)
 
-    def _reading(self, symbol: Any) -> Step:
+    def _reading(self, symbol: Any) -> Builder:
         self.symbols |= {symbol} - self.bound
         return _Reading(symbol)
 
@@ -157,7 +157,7 @@ class Recipe:
         words.symbols[symbol] = None
         return symbol
 
-    def _structured(self, e: Any) -> tuple[Step, Sequence[Any]]:
+    def _structured(self, e: Any) -> tuple[Builder, Sequence[Any]]:
         match e:
             case sympy.Indexed():
                 base = self._argument(e.base)

@@ -15,9 +15,6 @@ from derivant.expressions.scalar import Apply, Fold, Load, Scalar
 from derivant.optimize.schedule.kernel import Buffer, Store
 from derivant.optimize.schedule.target import Target
 
-_BUILT_IN_COSTS = {"{0} / {1}": 5, "sqrt": 7, "pow": 60, "fmod": 60}
-_CHEAP_BUILT_INS = {"fabs", "floor", "ceil", "trunc", "rint", "copysign"}
-_LIBRARY_COST = 25
 _TABLE_COST = 6
 _MAX_COST = 10_000
 # How many times an element may be computed, on average.
@@ -27,12 +24,6 @@ _MAX_POINTS_PER_TASK = 2**15
 _MAX_TASKS = 2**12
 
 
-def operation_cost(function: ScalarFunction) -> int:
-    spelling = function.c or "{0}"
-    is_simple = "{0}" in spelling or spelling in _CHEAP_BUILT_INS
-    return _BUILT_IN_COSTS.get(spelling, 1 if is_simple else _LIBRARY_COST)
-
-
 @cache
 def _expanded_cost(function: ScalarFunction, operands: tuple) -> int:
     values = [
@@ -40,12 +31,12 @@ def _expanded_cost(function: ScalarFunction, operands: tuple) -> int:
         for k, (dtype, number) in enumerate(operands)
     ]
     result = Scalar.apply(function, *values, dtype=np.dtype(float) if not function.c else None)
-    return sum(operation_cost(x.function) for x in scalar.walk([result]) if isinstance(x, Apply))
+    return sum(x.function.cost for x in scalar.walk([result]) if isinstance(x, Apply))
 
 
 def _map_cost(node: Map) -> int:
     if node.function.expand is None:
-        return operation_cost(node.function)
+        return node.function.cost
     # Only small numbers change an expansion, and only they are cached.
     numbers = [
         x.number if x.number is not None and x.number * 2 in range(-32, 33) else None
@@ -139,7 +130,7 @@ def operations(domain: Shape, stores: Iterable[Store]) -> int:
             trips[value.axis] = max(trips.get(value.axis, 1), repeats * value.axis.extent)
             total += repeats * value.axis.extent
         elif isinstance(value, Apply):
-            total += repeats * operation_cost(value.function)
+            total += repeats * value.function.cost
         elif isinstance(value, Load):
             total += repeats * (1 if value.index.is_affine else _TABLE_COST)
     return total

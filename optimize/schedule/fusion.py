@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from derivant.computations.limits import admit
-from derivant.computations.nodes import Constant, Coordinate, Gather, Node, Variable, origin
+from derivant.computations.nodes import Constant, Coordinate, Gather, Node, Variable
 from derivant.expressions.formula import ScalarFunction
 from derivant.expressions.index import (
     Compound,
@@ -93,7 +93,6 @@ class Fusion:
 
     def visit(self, node: Node) -> None:
         """Inline the node into the kernels that read it, or give it stores of its own."""
-        origin.line = node.line
         uses = self.uses.pop(node, {})
         if isinstance(node, Variable | Constant) or not node.size:
             return

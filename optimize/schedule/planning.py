@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from derivant.computations import build
-from derivant.computations.nodes import Call, Node, Reduction, Scatter, Sum, origin
+from derivant.computations.nodes import Call, Node, Reduction, Scatter, Sum, attributed
 from derivant.computations.routines import CUMSUM, CUMSUM_FROM_END
 from derivant.computations.terms import Terms
 from derivant.expressions import functions as fn
@@ -46,18 +46,20 @@ class Planner(dict[Node, Node]):
         self.originals: dict[Node, Node] = {}
 
     def __missing__(self, node: Node) -> Node:
-        planned, origin.line = node, node.line
-        if type(node) is Reduction and not isinstance(node.source, Partials):
-            planned = self._as_product(node) or self._by_accumulation(node) or node
-        elif isinstance(node, Scatter) or (
-            isinstance(node, Sum) and any(isinstance(x, Scatter) for x in node.operands)
-        ):
-            planned = plan_scatters(node, self.collided, self._in_stretches)
-        elif isinstance(node, Call):
-            planned = self._routine(node)
+        with attributed(node.line):
+            planned = self._planned(node)
         self[node] = node if planned is node else self[planned]
         self.originals[self[node]] = node
         return self[node]
+
+    def _planned(self, node: Node) -> Node:
+        if type(node) is Reduction and not isinstance(node.source, Partials):
+            return self._as_product(node) or self._by_accumulation(node) or node
+        if isinstance(node, Scatter) or (
+            isinstance(node, Sum) and any(isinstance(x, Scatter) for x in node.operands)
+        ):
+            return plan_scatters(node, self.collided, self._in_stretches)
+        return self._routine(node) if isinstance(node, Call) else node
 
     def collided(self, parts: Terms, size: int) -> Node:
         return collided(parts, size, self.estimates, self.target)

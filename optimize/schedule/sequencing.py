@@ -18,7 +18,7 @@ from derivant.computations.nodes import (
     Scatter,
     Tag,
     Variable,
-    transforming,
+    visiting,
 )
 from derivant.expressions.equations import invert
 from derivant.expressions.formula import INDEX, Formula
@@ -179,37 +179,36 @@ def lower(
         needed = [base for base, _ in views(node)] if isinstance(node, Call) else node.operands
         return [planner[operand] for operand in needed]
 
-    with transforming():
-        roots = []
-        for output, place in outputs:
-            node = _unshaped(planner[output], planner)
-            if node in places or isinstance(node, Constant) or place.start.terms:
-                node = _copy(node)
-            if node.size:
-                roots.append(node)
-                places[node] = place
-        order = postorder(roots, operands)
-        held = [x for x in order if isinstance(x, Variable | Constant | Call | Part | Tiles)]
-        largest = max([context.traffic_bytes, *[x.size * x.dtype.itemsize for x in held]])
-        room = context.headroom * largest
-        fusion = (GpuFusion if target.is_gpu else Fusion)(planner, context.buffer, places, room)
-        for node in reversed(order):
-            if isinstance(node, Part):
-                fusion.demands[node.scan] += fusion.readers(node)
-            elif isinstance(node, Call | Scan):
+    roots = []
+    for output, place in outputs:
+        node = _unshaped(planner[output], planner)
+        if node in places or isinstance(node, Constant) or place.start.terms:
+            node = _copy(node)
+        if node.size:
+            roots.append(node)
+            places[node] = place
+    order = postorder(roots, operands)
+    held = [x for x in order if isinstance(x, Variable | Constant | Call | Part | Tiles)]
+    largest = max([context.traffic_bytes, *[x.size * x.dtype.itemsize for x in held]])
+    room = context.headroom * largest
+    fusion = (GpuFusion if target.is_gpu else Fusion)(planner, context.buffer, places, room)
+    for node in visiting(reversed(order)):
+        if isinstance(node, Part):
+            fusion.demands[node.scan] += fusion.readers(node)
+        elif isinstance(node, Call | Scan):
 
-                def make(node: Node = node) -> list[Step]:
-                    if isinstance(node, Scan):
-                        return _loop(node, fusion, context)
-                    assert isinstance(node, Call)
-                    return _host_call(node, views(node), fusion)
+            def make(node: Node = node) -> list[Step]:
+                if isinstance(node, Scan):
+                    return _loop(node, fusion, context)
+                assert isinstance(node, Call)
+                return _host_call(node, views(node), fusion)
 
-                group = fusion.groups.new(None, make)
-                fusion.groups.precede(group, onward(fusion.readers(node)))
-                for operand in operands(node):
-                    fusion.demand(operand, group)
-            else:
-                fusion.visit(node)
-        fusion.compute_values()
-        groups = fusion.groups.in_order()
-        return [step for g in groups for step in (g.make() if g.make else [fusion.kernel(g)])]
+            group = fusion.groups.new(None, make)
+            fusion.groups.precede(group, onward(fusion.readers(node)))
+            for operand in operands(node):
+                fusion.demand(operand, group)
+        else:
+            fusion.visit(node)
+    fusion.compute_values()
+    groups = fusion.groups.in_order()
+    return [step for g in groups for step in (g.make() if g.make else [fusion.kernel(g)])]

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from derivant.expressions import functions as fn
 from derivant.expressions.index import Axis, Index, covering
 from derivant.expressions.scalar import Apply, Indexed, IsZero, Load, Scalar, walk
-from derivant.optimize.schedule.costs import operation_cost
 from derivant.optimize.schedule.kernel import Kernel, Store
 from derivant.optimize.schedule.nests import Block, Loop
 
@@ -62,7 +61,7 @@ def _cost(kernel: Kernel, block: Block, lane: Axis | None, lanes: int) -> float:
         elif isinstance(item, Load) or (isinstance(item, Indexed) and not item.index.is_affine):
             total += _access_cost(item.index, lane, lanes)
         elif isinstance(item, Apply):
-            total += operation_cost(item.function) * (1.3 if lane in item.axes else 1)
+            total += item.function.cost * (1.3 if lane in item.axes else 1)
     return total
 
 
