@@ -30,7 +30,8 @@ _QUIET_SIDES, _MOST_SIDES = 24, 128
 _PRECISE_STEP = 10.0 ** -(precise.DIGITS // 5)
 # About a second's work. Larger graphs are extrapolated in their own precision instead.
 _MAX_PRECISE_COST = 4_000_000
-_INTERPRETED_SECONDS = 0.5
+# About how long compiling takes for each node.
+_NODE_SECONDS = 3e-4
 _HALVINGS, _EXTRAPOLATED = 22, 6
 
 
@@ -49,15 +50,15 @@ class _Warming:
     Most singular points are starting points, and are met once.
     """
 
-    def __init__(self, compiler: Compiler, backend: str) -> None:
+    def __init__(self, compiler: Compiler, backend: str, nodes: int) -> None:
         self.program, self.compiled = compiler("numpy"), cache(partial(compiler, backend))
-        self.seconds = 0.0
+        self.seconds_left = _NODE_SECONDS * nodes
 
     def __call__(self, arrays: Arrays) -> Any:
-        program = self.program if self.seconds < _INTERPRETED_SECONDS else self.compiled()
+        program = self.program if self.seconds_left > 0 else self.compiled()
         start = time.thread_time()
         results = program(arrays)
-        self.seconds += time.thread_time() - start
+        self.seconds_left -= time.thread_time() - start
         return results
 
 
@@ -122,7 +123,9 @@ class Settler:
         self, extra: Sequence[Variable], nodes: Sequence[Node]
     ) -> Callable[[Arrays], Any]:
         arguments = [*self.inputs, *extra], nodes, [False] * len(nodes)
-        return _Warming(partial(self.compiler, *arguments), self.backend)
+        return _Warming(
+            partial(self.compiler, *arguments), self.backend, len(singular.with_steps(nodes))
+        )
 
     @cached_property
     def probed(self) -> Probed:

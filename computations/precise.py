@@ -192,7 +192,7 @@ def cost(roots: Sequence[Node]) -> float:
         elif isinstance(node, Call) and node.routine not in routines.ON_ANY_NUMBERS:
             if node.routine.name not in _ON_MATRICES:
                 return np.inf
-            total += _TRANSCENDENTAL_COST * node.operands[0].size * node.operands[0].shape[-1]
+            total += 4 * _TRANSCENDENTAL_COST * node.operands[0].size * node.operands[0].shape[-1]
         elif isinstance(node, Map) and node.dtype.kind == "f" and node.function is not fn.cast:
             is_plain = node.function in _ON_OBJECTS or node.function.name in _ON_DECIMALS
             if not (is_plain or _exact(node.function)):

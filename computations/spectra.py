@@ -11,7 +11,7 @@ from derivant.computations.nodes import Node, Routine
 from derivant.computations.routines import call
 from derivant.computations.singular import nan_where
 from derivant.expressions import functions as fn
-from derivant.expressions.formula import Formula
+from derivant.expressions.formula import Formula, ScalarFunction
 from derivant.expressions.index import fixed, identity
 
 
@@ -34,13 +34,28 @@ def _diagonal_as_row(a: Node) -> Node:
     return build.gather(a, (*batch, column, column), shape)
 
 
+def _unless_noise(gap: Formula, size: Formula, power: int) -> Formula:
+    """1, or NaN where dividing by that power of the gap would magnify rounding too much."""
+    least = float(np.finfo(gap.dtype).eps) ** (1 / (power + 1))
+    return nan_where(fn.unresolved(abs(gap) <= least * size), gap)
+
+
+inverse_gap = ScalarFunction(
+    "inverse_gap",
+    lambda gap, size: 1 / gap,
+    partials=lambda y, gap, size: [-(_unless_noise(gap, size, 2) * y * y), None],
+    expand=lambda gap, size: 1 / gap,
+    arity=2,
+    textbook=lambda gap, size: 1 / gap,
+)
+
+
 def _over(x: Formula, gap: Formula, y: Node) -> Formula:
     """x / gap, or NaN if the gap is so small beside the values in y that this is noise."""
     values = abs(Formula(_first_row(y))).expression
     largest = build.reduce(fn.maximum, values, [values.ndim - 1])
     size = Formula(build.spread(largest, range(largest.ndim), x.expression.shape))
-    is_noise = fn.unresolved(abs(gap) <= float(np.finfo(y.dtype).eps) ** 0.5 * size)
-    return x * (nan_where(is_noise, gap) / gap)
+    return x * (_unless_noise(gap, size, 1) * inverse_gap(gap, size))
 
 
 # The symmetric eigenproblem

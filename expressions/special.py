@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from derivant.expressions import functions as fn
+from derivant.expressions import minimax
 from derivant.expressions.errors import DerivantError
 from derivant.expressions.formula import Formula, Masked, ScalarFunction
 from derivant.expressions.functions import exp, from_scipy, log, where
@@ -225,3 +226,13 @@ xlog1py = _special(
     domain=_POSITIVE,
     arity=2,
 )
+
+
+def _tanh_by_exp(x: Formula) -> Formula:
+    small = exp(-abs(2 * x))
+    near_zero = x + x * (x * x) * series(minimax.TANH[x.dtype.itemsize], x * x)
+    return where(abs(x) < 0.44, near_zero, fn.copysign((1 - small) * (1 / (1 + small)), x))
+
+
+# tanh from the exponential and the quotient that `sech_squared` has, so that a kernel shares them.
+tanh_by_exp = ScalarFunction("tanh_by_exp", np.tanh, expand=_tanh_by_exp, textbook=fn.tanh)

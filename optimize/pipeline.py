@@ -8,6 +8,7 @@ from derivant.computations.nodes import Call, Custom, Node, Scan, Tag, walk
 from derivant.expressions import functions as fn
 from derivant.expressions.formula import Formula
 from derivant.expressions.rules import is_recording
+from derivant.expressions.special import tanh_by_exp
 from derivant.optimize.contraction import order_contractions
 from derivant.optimize.rewrites import fixed_point
 from derivant.optimize.rewrites.folding import CONSTANTS
@@ -58,13 +59,18 @@ def textbook(nodes: Sequence[Node]) -> list[Node]:
 
 
 def _with_shortcuts(nodes: Sequence[Node]) -> list[Node]:
-    routines = {node.routine for node in walk(nodes) if isinstance(node, Call)}
+    """Faster equal nodes, which share work with what else the graph computes."""
+    order = walk(nodes)
+    routines = {node.routine for node in order if isinstance(node, Call)}
+    sloped = {node.operands for node in order if node.function is fn.sech_squared}
 
     def faster(node: Node) -> Node:
+        if node.function is fn.tanh and node.operands in sloped:
+            return build.apply(tanh_by_exp, *node.operands)
         shortcut = node.routine.shortcut if isinstance(node, Call) else None
         return (shortcut and shortcut(routines, *node.operands)) or node
 
-    return build.rewrite(nodes, faster) if routines else list(nodes)
+    return build.rewrite(nodes, faster) if routines or sloped else list(nodes)
 
 
 def optimize(nodes: Sequence[Node]) -> list[Node]:

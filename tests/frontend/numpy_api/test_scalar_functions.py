@@ -19,7 +19,7 @@ SKIPPED |= {"fused_multiply_add", "reinterpret", "shift_left", "shift_right"}
 SKIPPED |= {f"polygamma{order}" for order in range(3, 9)}
 SKIPPED |= {f"erfcx{order}" for order in range(2, 9)}
 # Only derivatives hold these, and their tests cover them.
-SKIPPED |= {"moving", "doubtful", "unresolved", "outside", "over_hypot"}
+SKIPPED |= {"moving", "doubtful", "unresolved", "outside", "over_hypot", "inverse_gap"}
 ON_INTEGERS = "add subtract multiply negative maximum minimum absolute sign fmod remainder".split()  # noqa: SIM905
 ON_INTEGERS += ["floor_divide", "power"]
 
