@@ -96,7 +96,7 @@ def _svd_tangent(y: Node, inputs: Nodes, tangents: Nodes) -> Node:
     turned = product(product(_transposed(u), step), v)
     own, other = _first_row_by_column_and_row(y)
     # A singular value of 0 has slope 0, as an absolute value has.
-    parts = [_diagonal_as_row(fn.where(own == 0, 0, Formula(turned)).expression)]
+    parts = [_diagonal_as_row((fn.sign(own) * Formula(turned)).expression)]
     for basis, inside, moved in (
         (u, turned, product(step, v)),
         (v, _transposed(turned), product(_transposed(step), u)),

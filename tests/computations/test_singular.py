@@ -222,7 +222,7 @@ NEIGHBOURS = {
         2 * np.eye(6).reshape(3, 2, 3, 2),
     ),
     "polar": (H, lambda F: polar(F)[0, 1], np.eye(2), None),
-    "nearly repeated": (H, lambda F: polar(F)[0, 1], np.eye(2) + [[1e-6, 3e-7], [0, 2e-6]], None),
+    "nearly repeated": (H, lambda F: polar(F)[0, 1], [[1 + 1e-6, 3e-7], [0, 1 + 2e-6]], None),
     "always repeated": (J, lambda s: matrix_root(s * np.ones(3)), 0.0, None),
 }  # fmt: skip
 
