@@ -25,8 +25,8 @@ def graph_dtype(dtype: Any) -> np.dtype:
     dtype = np.dtype(dtype)
     if dtype.kind == "c":
         raise Untraceable(
-            "Complex numbers are not supported.",
-            "Carry the real and imaginary parts as two real arrays.",
+            "A complex value is used where a real one is needed.",
+            "Take .real or abs() first, or make the array that receives it with dtype=complex.",
         )
     if dtype.kind not in "biuf" or dtype.itemsize > 8:
         raise Untraceable(

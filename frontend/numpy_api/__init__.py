@@ -7,8 +7,11 @@ Each function is a short composition of the graph's producers, with no derivativ
 from derivant.arrays.table import IMPLEMENTATIONS
 from derivant.numpy_api import (  # noqa: F401
     calculus,
+    complex_arrays,
+    complex_functions,
     creation,
     elementwise,
+    fft,
     filters,
     joining,
     labelled,

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
+from derivant.arrays.pairs import as_array
 from derivant.arrays.table import IMPLEMENTATIONS
 from derivant.numpy_api import sparse
 from derivant.numpy_api.elementwise import polynomial
@@ -59,7 +60,7 @@ def _interpolated(table: Any, x: Any) -> Tensor:
 
 def _power_series(series: Any, arg: Any) -> Tensor:
     offset, scale = series.mapparms()
-    return ascending_polyval(offset + scale * as_tensor(arg), series.coef)
+    return ascending_polyval(offset + scale * as_array(arg), series.coef)
 
 
 def _of_frozen(method: str, frozen: Any, *x: Any, **named: Any) -> Tensor:
@@ -79,12 +80,14 @@ def _methods(meaning: Method, names: str) -> dict[str, Method]:
 
 _SPARSE: dict[str, Method] = {
     "__new__": sparse.construct,
-    "multiply": lambda matrix, other: as_tensor(matrix).multiply(other),
+    "multiply": lambda matrix, other: as_array(matrix).multiply(other),
 }
-_NUMBER: dict[str, Method] = {"__new__": lambda kind, x: as_tensor(x).astype(kind)}
+_NUMBER: dict[str, Method] = {"__new__": lambda kind, x: as_array(x).astype(kind)}
 
 # By the package and the name of a class: what its methods do with traced values.
 _ON_TENSORS: dict[str, dict[str, Method]] = {
+    "numpy complex64": _NUMBER,
+    "numpy complex128": _NUMBER,
     "numpy float32": _NUMBER,
     "numpy float64": _NUMBER,
     "numpy Polynomial": {"__call__": _power_series},

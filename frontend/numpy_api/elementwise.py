@@ -36,12 +36,19 @@ def _skipping_nan(function: ScalarFunction) -> Meaning:
     return meaning
 
 
+def _square(x: Formula) -> Formula:
+    if x.expression.function is fn.hypot:  # as in abs(z)**2
+        a, b = map(Formula, x.expression.operands)
+        return a * a + b * b
+    return x * x
+
+
 def _power(x: Formula, exponent: Formula) -> Formula:
     if not x.is_float and (exponent.number or 0) < 0:
         raise Untraceable(
             "Integers to negative integer powers are not allowed.", "Make the base a float."
         )
-    return x * x if exponent.number == 2 else fn.power(x, exponent)
+    return _square(x) if exponent.number == 2 else fn.power(x, exponent)
 
 
 def _ldexp(x: Formula, exponent: Formula) -> Formula:
@@ -95,7 +102,7 @@ elementwise(
     conjugate=lambda x: x,
     absolute=lambda x: x if x.dtype.kind in "bu" else abs(x),
     fabs=fn.absolute,
-    square=lambda x: x * x,
+    square=_square,
     reciprocal=lambda x: 1 / x if x.is_float else fn.where(abs(x) == 1, x, 0),
     power=_power,
     float_power=_power,
@@ -120,7 +127,7 @@ elementwise(
 
 
 def floating(x: Tensor) -> Tensor:
-    return x if x.dtype.kind == "f" else x.astype(float)
+    return x if x.dtype.kind in "fc" else x.astype(float)
 
 
 def held_constant(x: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ from typing import Any
 from numpy.lib.array_utils import normalize_axis_index
 
 from derivant.arrays import indexing
+from derivant.arrays.pairs import as_array
 from derivant.arrays.records import Untraceable
 from derivant.arrays.regions import Region
 from derivant.computations import build
@@ -20,7 +21,7 @@ from derivant.numpy_api.registry import (
     unsupported,
 )
 from derivant.numpy_api.shapes import along, flat, one_axis
-from derivant.tensor import Tensor, as_tensor, fitted, index_entries
+from derivant.tensor import Tensor, fitted, index_entries
 
 
 def writeable(a: Any) -> Tensor:
@@ -155,7 +156,7 @@ def apply_along_axis(
 ) -> Tensor:
     axis = normalize_axis_index(axis, arr.ndim)
     lines = np.moveaxis(arr, axis, -1)
-    results = as_tensor([func1d(lines[i], *args, **kwargs) for i in np.ndindex(lines.shape[:-1])])
+    results = as_array([func1d(lines[i], *args, **kwargs) for i in np.ndindex(lines.shape[:-1])])
     results = results.reshape(lines.shape[:-1] + results.shape[1:])
     new = range(arr.ndim - 1, results.ndim)
     return np.moveaxis(results, new, range(axis, axis + len(new)))

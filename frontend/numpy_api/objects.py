@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Hashable
 from typing import Any
 
+from derivant.arrays.pairs import as_array
 from derivant.arrays.table import IMPLEMENTATIONS
 from derivant.numpy_api.registry import is_known, np, real_function, run_in_numpy, unsupported
 from derivant.numpy_api.selection import over_selection
@@ -41,7 +42,7 @@ class _Joiner(StandIn):
         )
         if isinstance(items[0], str):
             raise unsupported("np.r_ or np.c_ with a string")
-        parts = [np.atleast_1d(as_tensor(item).astype(common_dtype(*items))) for item in items]
+        parts = [np.atleast_1d(as_array(item).astype(common_dtype(*items))) for item in items]
         if self._name == "numpy.r_":
             return np.concatenate(parts)
         return np.concatenate([part[:, None] if part.ndim == 1 else part for part in parts], -1)

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Any
 
 from derivant.arrays import memory_order
-from derivant.arrays.constants import graph_dtype
 from derivant.computations import build
 from derivant.expressions import functions as fn
 from derivant.expressions.formula import ScalarFunction
@@ -37,7 +36,7 @@ def merged(a: Tensor, axis: Axes) -> Tensor:
 def accumulating(a: Tensor, dtype: Any) -> Tensor:
     """The array in the dtype that NumPy sums it in."""
     widened = {"b": np.int64, "i": np.int64, "u": np.uint64}.get(a.dtype.kind, a.dtype)
-    return a.astype(graph_dtype(widened if dtype is None else dtype))
+    return a.astype(widened if dtype is None else dtype)
 
 
 def only_where(where: Any, a: Tensor, otherwise: Any) -> Tensor:

@@ -95,7 +95,7 @@ def store(result: Tensor, out: Any, where: Any = True, casting: Any = "same_kind
     if not np.can_cast(result.dtype, out.dtype, casting):
         raise DerivantError(
             f"A result of dtype {result.dtype} cannot be stored in an array of {out.dtype}.",
-            "Make the array with a floating-point dtype, or write `a = a + b` for `a += b`.",
+            f"Make the array with dtype={result.dtype}, or write `a = a + b` for `a += b`.",
         )
     out[...] = result if where is True else np.where(where, result.astype(out.dtype), out)
     return out

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from derivant.arrays import indexing
+from derivant.arrays.pairs import as_array
 from derivant.arrays.records import Untraceable
 from derivant.arrays.surface import ArraySurface
 from derivant.arrays.table import Function
@@ -19,7 +20,7 @@ from derivant.expressions.index import identity
 from derivant.expressions.scalar import neutral
 from derivant.numpy_api.registry import RULES, Rules, implements, is_known, np, real_function, store
 from derivant.numpy_api.shapes import axes_in
-from derivant.tensor import Tensor, as_tensor, fitted
+from derivant.tensor import Tensor, fitted
 
 _REDUCTIONS = {np.sum, np.prod, np.mean, np.var, np.std, np.any, np.all}
 _EXTREMA = {np.max: fn.maximum, np.amax: fn.maximum, np.min: fn.minimum, np.amin: fn.minimum}
@@ -84,7 +85,7 @@ class Selection(ArraySurface):
         """The operand, to be broadcast against `values`."""
         if not isinstance(operand, Selection):
             is_array = isinstance(operand, Tensor | np.ndarray | list | tuple)
-            outer = as_tensor(operand).shape[::-1][self.trailing :] if is_array else ()
+            outer = as_array(operand).shape[::-1][self.trailing :] if is_array else ()
             return _refuse() if any(n != 1 for n in outer) else operand
         is_alike = operand.mask is self.mask and operand.trailing == self.trailing
         return operand.values if is_alike else _refuse()

@@ -3,6 +3,7 @@
 from typing import Any
 
 from derivant.arrays import indexing
+from derivant.arrays.pairs import holds_complex, paired, parts_of
 from derivant.arrays.records import Untraceable
 from derivant.computations import build
 from derivant.expressions.errors import DerivantError
@@ -57,6 +58,12 @@ def construct(
     kind: Any, arg1: Any, shape: Any = None, dtype: Any = None, copy: bool = False
 ) -> Tensor:
     """What a class of sparse matrices makes of a dense one, of triplets or of compressed rows."""
+    if holds_complex(arg1) or np.dtype(dtype).kind == "c":
+        parts: Any = parts_of(arg1) if not isinstance(arg1, tuple) else (arg1, arg1)
+        if isinstance(arg1, tuple) and not is_to_be_filled(kind, arg1):
+            parts = [(values, *arg1[1:]) for values in parts_of(arg1[0])]
+        precision = dtype and np.finfo(dtype).dtype
+        return paired(*[construct(kind, part, shape, precision) for part in parts])
     entries, is_old = arg1, issubclass(kind, real_function("scipy.sparse.spmatrix"))
     if not isinstance(entries, tuple):
         node = np.atleast_2d(as_tensor(entries)).node if is_old else as_tensor(entries).node
