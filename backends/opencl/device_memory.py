@@ -2,8 +2,7 @@
 
 import threading
 from collections import deque
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -14,7 +13,6 @@ import pyopencl.tools
 
 from derivant.backends.lowering.instructions import BYTE
 from derivant.expressions.errors import DerivantError
-from derivant.expressions.index import Shape
 
 Array = pyopencl.array.Array
 # A plain buffer, a pooled one, or whatever a user's array is in.
@@ -23,6 +21,8 @@ Buffer = Any
 _MAX_POOL_BYTES = 2**30
 # While one slot is on its way over the bus, the host fills or empties another.
 _SLOTS, _SLOT_BYTES = 4, 2**21
+_WAY_OUT = 'Work on smaller pieces, drop arrays kept on the device, or use backend="native".'
+OUT_OF_MEMORY = (MemoryError, cl.MemoryError)
 
 
 def _bytes(array: np.ndarray) -> np.ndarray:
@@ -39,29 +39,28 @@ class DeviceMemory:
         # Sizes are told apart exactly: a compiled function asks for the same ones at every call.
         self.pool = pyopencl.tools.MemoryPool(pyopencl.tools.ImmediateAllocator(queue), 24)
         self._lock = threading.Lock()
+        # The ends of the last few calls, which the queue's order already puts first.
+        self._ends: tuple[cl.Event, ...] = ()
 
-    @contextmanager
-    def needing(self, sizes: list[int]) -> Iterator[None]:
-        """A block that allocates buffers of these sizes, or says why it cannot."""
-        device, largest = self.device, max(sizes, default=0)
-        way_out = 'Work on smaller pieces, drop arrays kept on the device, or use backend="native".'
-        if largest > self.largest:
+    def admit(self, sizes: Sequence[int]) -> None:
+        """Refuse buffers of these sizes, if the device could never hold them."""
+        if (largest := max(sizes, default=0)) > self.largest:
             raise DerivantError(
-                f"This needs {largest:,} bytes in one piece, but {device.name.strip()} "
+                f"This needs {largest:,} bytes in one piece, but {self.device.name.strip()} "
                 f"allocates at most {self.largest:,}.",
-                way_out,
+                _WAY_OUT,
             )
-        try:
-            if sum(sizes) > device.global_mem_size:
-                raise MemoryError
-            yield
-        except (MemoryError, cl.MemoryError) as error:
-            self.pool.free_held()
-            raise DerivantError(
-                f"{device.name.strip()} is out of memory: this needs {sum(sizes):,} bytes, "
-                f"and it has {device.global_mem_size:,} in all.",
-                way_out,
-            ) from error
+        if sum(sizes) > self.device.global_mem_size:
+            raise self.exhausted(sizes)
+
+    def exhausted(self, sizes: Sequence[int]) -> DerivantError:
+        """Empty the pool, and say that buffers of these sizes did not fit."""
+        self.pool.free_held()
+        return DerivantError(
+            f"{self.device.name.strip()} is out of memory: this needs {sum(sizes):,} bytes, "
+            f"and it has {self.device.global_mem_size:,} in all.",
+            _WAY_OUT,
+        )
 
     def allocate(self, size: int) -> Buffer:
         buffer = self.pool.allocate(max(size, 1))
@@ -69,8 +68,16 @@ class DeviceMemory:
             self.pool.free_held()
         return buffer
 
-    def empty(self, shape: Shape, dtype: np.dtype) -> Array:
-        return Array(self.queue, shape, dtype, allocator=self.allocate)
+    def pattern(self, shape: tuple[int, ...], dtype: np.dtype) -> Array:
+        """An array without memory, for `like`."""
+        return Array(self.queue, shape, dtype, allocator=self.allocate, data=NotImplemented)
+
+    def like(self, pattern: Array) -> Array:
+        """A new array. pyopencl's constructor takes longer than a small kernel does."""
+        x = object.__new__(Array)
+        x.__dict__ = pattern.__dict__.copy()
+        x.base_data, x.events = self.allocate(x.nbytes) if x.size else None, []
+        return x
 
     @cached_property
     def _slots(self) -> deque[tuple[np.ndarray, cl.Event]]:
@@ -121,37 +128,68 @@ class DeviceMemory:
                 land()
         return array
 
-    def follow(self, arrays: Sequence[Array]) -> None:
-        """Make the queue wait for all that may still be writing to the arrays."""
-        events = [event for x in arrays for event in x.events]
-        for queue in {x.queue for x in arrays if x.queue} - {self.queue}:
+    def follow(self, arrays: Sequence[Array]) -> set[cl.CommandQueue]:
+        """Make the queue wait for all that may still write to the arrays, and give their queues."""
+        queues = {x.queue for x in arrays if x.queue is not self.queue and x.queue}
+        events = [event for x in arrays for event in x.events if event not in self._ends]
+        for queue in queues:
             events.append(cl.enqueue_marker(queue))
             queue.flush()
         if events:
             cl.enqueue_barrier(self.queue, events)
+        return queues
+
+    def buffer_of(self, x: Array) -> Buffer:
+        """A buffer that starts with the contiguous array, for work that is enqueued next."""
+        whole: Buffer = x.base_data
+        is_virtual = isinstance(whole, cl.SVMPointer)
+        if not x.size or not (x.offset or is_virtual):
+            return whole
+        buffer, source = self.allocate(x.nbytes), self._whole(x)
+        copy = cl.enqueue_copy(self.queue, buffer, source, byte_count=x.nbytes, src_offset=x.offset)
+        if is_virtual:  # Freeing it does not wait for the kernels that use it.
+            copy.wait()
+        return buffer
+
+    def _whole(self, x: Array) -> Buffer:
+        data = x.base_data
+        return data.as_buffer(self.queue.context) if isinstance(data, cl.SVMPointer) else data
 
     def fetch(self, x: Array, into: np.ndarray | None = None) -> np.ndarray:
         """The array on the host. Only a contiguous one can go `into` a given array."""
         self.follow([x])
+        buffer = self._whole(x)
         if x.flags.c_contiguous or not x.size:
             into = np.empty(x.shape, x.dtype) if into is None else into
-            return self.download(into, x.base_data, x.offset)
-        buffer: Buffer = x.base_data
+            return self.download(into, buffer, x.offset)
         whole = self.download(np.empty(buffer.size, BYTE), buffer)
         return np.ndarray(x.shape, x.dtype, whole, x.offset, x.strides)
 
     def copy_of(self, array: np.ndarray) -> Array:
-        with self.needing([array.nbytes]):
-            x = self.empty(array.shape, array.dtype)
+        self.admit([array.nbytes])
+        try:
+            x = self.like(self.pattern(array.shape, array.dtype))
             self.upload(x.base_data, array)
-        x.add_event(cl.enqueue_marker(self.queue))
-        self.queue.flush()
+        except OUT_OF_MEMORY as error:
+            raise self.exhausted([array.nbytes]) from error
+        self.hand_over([x], cl.enqueue_marker(self.queue))
         return x
+
+    def hand_over(self, arrays: Sequence[Array], end: cl.Event) -> None:
+        """Start the queue's work. Whatever next uses the arrays, on any queue, awaits `end`."""
+        self.queue.flush()
+        self._ends = (end, *self._ends[:7])
+        for x in arrays:
+            x.events[:] = [end]
 
     def holding(self, array: np.ndarray) -> Buffer:
         """A new buffer with the array's contents."""
-        if 0 < array.nbytes < 2**12:  # Without a place in the queue, so without waiting for a slot.
+        # The small ones do without a slot, for which they might have to wait.
+        if array.size > 1 and array.nbytes < 2**12:
             return cl.Buffer(self.queue.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=_bytes(array))
         buffer = self.allocate(array.nbytes)
-        self.upload(buffer, array)
+        if array.size == 1:
+            cl.enqueue_fill_buffer(self.queue, buffer, array, 0, array.nbytes)
+        else:
+            self.upload(buffer, array)
         return buffer

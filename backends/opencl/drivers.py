@@ -19,7 +19,8 @@ _GPU_FILES = ("/dev/dri/render*", "/dev/nvidia*", "/dev/dxg", "/dev/mali*", "/de
 _STANDARD_SIGNALS = range(1, 32)
 
 _lock = threading.RLock()
-_started_in: list[int] = []
+# The processes that have begun to use OpenCL: this one, or the one that it was forked from.
+_started_in: set[int] = set()
 
 
 class Device(NamedTuple):
@@ -38,6 +39,9 @@ class Device(NamedTuple):
 @contextmanager
 def undisturbed() -> Iterator[None]:
     """Drivers replace signal handlers as they start and compile, and warn of empty build logs."""
+    # Before the lock is taken, so that a child forked meanwhile never waits for its copy.
+    refuse_after_fork()
+    _started_in.add(os.getpid())
     libc = ctypes.CDLL(None) if os.name == "posix" else None
     saved = {number: ctypes.create_string_buffer(256) for number in _STANDARD_SIGNALS}
     with _lock, warnings.catch_warnings():
@@ -54,7 +58,7 @@ def undisturbed() -> Iterator[None]:
 
 
 def is_forked() -> bool:
-    return bool(_started_in) and _started_in[0] != os.getpid()
+    return bool(_started_in) and os.getpid() not in _started_in
 
 
 def refuse_after_fork() -> None:
@@ -101,7 +105,6 @@ def described(handle: Any) -> Device:
     """A device that is not only a CPU counts as a GPU, as Oclgrind does."""
     import pyopencl as cl
 
-    _started_in.append(os.getpid())
     name = f"{handle.platform.name.strip()}: {handle.name.strip()}"
     kind = "cpu" if handle.type & ~cl.device_type.DEFAULT == cl.device_type.CPU else "gpu"
     return Device(name, kind, handle.max_compute_units, "cl_khr_fp64" in handle.extensions, handle)

@@ -1,8 +1,8 @@
 """The OpenCL back end. CPU devices work in the host's own arrays; others in copies of them."""
 
 import atexit
+import contextlib
 import math
-import threading
 import time
 from collections.abc import Callable, Sequence
 from functools import cache, cached_property, partial
@@ -15,7 +15,7 @@ from derivant.backends import memory
 from derivant.backends.generation import Generated
 from derivant.backends.lowering.instructions import BYTE
 from derivant.backends.module import BlockView, Launch, LibraryCall, Module, launches, unrolled
-from derivant.backends.opencl.device_memory import Array, Buffer, DeviceMemory
+from derivant.backends.opencl.device_memory import OUT_OF_MEMORY, Array, Buffer, DeviceMemory
 from derivant.backends.opencl.drivers import Device, is_forked, refuse_after_fork, undisturbed
 from derivant.backends.rendering.opencl_c import OpenCLC
 from derivant.expressions import timing
@@ -27,10 +27,12 @@ from derivant.optimize.schedule.target import Target
 _MAX_OPTIMISED_LINES = 20_000
 _MAX_GROUP = 256
 _MAX_STAGED_BYTES = 2**16
-# A long loop of launches gets no further ahead of the device than this.
-_MAX_PENDING = 4096
+# The host gets no more than twice this far ahead of the device, so that Ctrl-C soon stops a long
+# loop. The unit is an operation of one work-item, and any launch counts as the second number.
+_MAX_AHEAD, _LAUNCH_WORK = 2**25, 2**14
 
-Pending = list[tuple[Launch, cl.Event, float]]
+# Launches, with their events and the times at which they were enqueued.
+Timed = list[tuple[Launch, cl.Event, float]]
 
 
 def _apart(inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -72,7 +74,13 @@ class OpenCLExecutable:
         self.runtime, self.module = runtime, module
         self.workspace_bytes = module.workspace_bytes
         actions, entries = unrolled(module.actions, once=True), launches(module)
-        self._kernels = {x.name: cl.Kernel(program, x.name) for x in entries}
+        self._program, parallel = program, runtime.target.cores
+        self._work = {
+            x.name: max(x.operations // (min(x.tasks, parallel) * x.group_size), _LAUNCH_WORK)
+            for x in entries
+        }
+        # A kernel holds its arguments, so each call in progress has a set of its own.
+        self._idle_kernels = [self._new_kernels()]
         self._detached = {id(x): _detached(x) for x in actions if isinstance(x, LibraryCall)}
         self._used = {block for launch in entries for block in launch.blocks}
         arguments = [*module.inputs, *module.outputs]
@@ -81,25 +89,47 @@ class OpenCLExecutable:
         self._is_admitted, self._is_small = False, sum(self._sizes) <= _MAX_STAGED_BYTES
         # Sets of blocks and their buffers that no call is using.
         self._stages: list[tuple[list[np.ndarray], dict[int, Buffer]]] = []
-        # A kernel holds its arguments until it is enqueued, so one thread at a time may set them.
-        self._lock = threading.Lock()
+
+    def _new_kernels(self) -> dict[str, cl.Kernel]:
+        return {name: cl.Kernel(self._program, name) for name in self._work}
 
     @cached_property
     def _constants(self) -> Buffer:
         return self.runtime.memory.holding(self.module.constants)
 
-    def _launch(self, launch: Launch, buffers: Any, pending: Pending) -> None:
-        kernel, sizes = (
-            self._kernels[launch.name],
-            ((launch.tasks * launch.group_size,), (launch.group_size,)),
-        )
-        with self._lock:
-            for k, block in enumerate(launch.blocks):
-                kernel.set_arg(k, buffers[block])
-            event = cl.enqueue_nd_range_kernel(self.runtime.queue, kernel, *sizes)
-        pending.append((launch, event, time.perf_counter()))
-        if len(pending) > _MAX_PENDING:
-            _wait(pending)
+    @cached_property
+    def _patterns(self) -> list[Array]:
+        self.runtime.memory.admit(self._sizes)
+        return [self.runtime.memory.pattern(*output) for output in self.module.outputs]
+
+    def _dispatch(self, buffers: Any, on_host: Callable[[LibraryCall], None]) -> cl.Event | None:
+        """Start all actions. If the last is a launch, give its event."""
+        try:
+            kernels = self._idle_kernels.pop()
+        except IndexError:
+            kernels = self._new_kernels()
+        queue, unbound, timed = self.runtime.queue, kernels.copy(), Timed()
+        last, checkpoint, work = None, None, 0
+        for action in unrolled(self.module.actions):
+            if isinstance(action, LibraryCall):
+                _record(timed)
+                on_host(action)
+                last = None
+                continue
+            name, size = action.name, action.group_size
+            if (kernel := unbound.pop(name, None)) is not None:
+                for k, block in enumerate(action.blocks):
+                    kernel.set_arg(k, buffers[block])
+            last = cl.enqueue_nd_range_kernel(queue, kernels[name], (action.tasks * size,), (size,))
+            if timing.collectors:
+                timed.append((action, last, time.perf_counter()))
+            if (work := work + self._work[name]) > _MAX_AHEAD:
+                if checkpoint:
+                    checkpoint.wait()
+                checkpoint, work = last, 0
+        self._idle_kernels.append(kernels)
+        _record(timed)
+        return last
 
     def run(self, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> None:
         refuse_after_fork()
@@ -108,8 +138,8 @@ class OpenCLExecutable:
                 self.runtime.memory.download(output, result.base_data)
             return
         if not self._is_admitted:
-            with self.runtime.memory.needing([max(self._sizes)]):
-                self._is_admitted = True
+            self.runtime.memory.admit([max(self._sizes)])
+            self._is_admitted = True
         if self._is_small:
             return self._run_staged(inputs, outputs)
         given, count = [*_apart(inputs), *outputs], len(inputs)
@@ -144,16 +174,16 @@ class OpenCLExecutable:
         return blocks, {k: share(hostbuf=blocks[k]) if blocks[k].size else None for k in self._used}
 
     def _perform(self, blocks: Sequence[np.ndarray], buffers: dict[int, Buffer]) -> None:
-        pending: Pending = []
+        queue = self.runtime.queue
+
+        def on_host(call: LibraryCall) -> None:
+            queue.finish()
+            call(blocks)
+
         try:
-            for action in unrolled(self.module.actions):
-                if isinstance(action, Launch):
-                    self._launch(action, buffers, pending)
-                else:
-                    _wait(pending)
-                    action(blocks)
+            self._dispatch(buffers, on_host)
         finally:
-            _wait(pending)
+            queue.finish()
 
     def enqueue(self, inputs: Sequence[np.ndarray | Array]) -> list[Array]:
         """Start a call in device memory. It waits only for what the host's libraries need.
@@ -161,45 +191,37 @@ class OpenCLExecutable:
         The results carry the event of its end, as the `Array`s among the inputs may carry theirs.
         """
         refuse_after_fork()
-        device, queue, packed = self.runtime.memory, self.runtime.queue, self.module.packed
+        device, patterns = self.runtime.memory, self._patterns
         given = [x for x in inputs if isinstance(x, Array)]
-        device.follow(given)
-        with device.needing(self._sizes):
-            results = [device.empty(shape, dtype) for shape, dtype in self.module.outputs]
-            buffers: list[Buffer] = [*map(self._buffer, inputs), *[y.base_data for y in results]]
+        other_queues = device.follow(given)
+        try:
+            results = [*map(device.like, patterns)]
+            buffers = [
+                device.buffer_of(x) if isinstance(x, Array) else device.holding(x) for x in inputs
+            ]
+            buffers += [y.base_data for y in results]
             buffers += [self._constants, device.allocate(self.workspace_bytes)]
-            moves = [(k, at, self._sizes[k]) for k, at in packed.items() if self._sizes[k]]
-            for k, at, size in [move for move in moves if move[0] < len(inputs)]:
-                cl.enqueue_copy(queue, buffers[-1], buffers[k], byte_count=size, dst_offset=at)
-            pending: Pending = []
-            for action in unrolled(self.module.actions):
-                if isinstance(action, Launch):
-                    self._launch(action, buffers, pending)
-                else:
-                    self._on_host(action, buffers)
-            for k, at, size in [move for move in moves if move[0] >= len(inputs)]:
-                cl.enqueue_copy(queue, buffers[k], buffers[-1], byte_count=size, src_offset=at)
-        end = cl.enqueue_marker(queue)
-        queue.flush()
-        # Whatever next writes to an argument, on whichever queue, must wait too.
-        for x in (*given, *results):
-            x.events[:] = [end]
-        if timing.collectors:
-            _wait(pending)
+            end = self._dispatch_packed(buffers) or cl.enqueue_marker(device.queue)
+        except OUT_OF_MEMORY as error:
+            raise device.exhausted(self._sizes) from error
+        device.hand_over(given + results, end)
+        # The caller's own pool may give an argument's memory to the next array on its queue.
+        for queue in other_queues:
+            cl.enqueue_barrier(queue, [end])
         return results
 
-    def _buffer(self, x: np.ndarray | Array) -> Buffer:
-        device = self.runtime.memory
-        if isinstance(x, np.ndarray):
-            return device.holding(x)
-        whole: Buffer = x.base_data
-        if not (x.offset and x.size):
-            return whole
-        buffer = device.allocate(x.nbytes)
-        cl.enqueue_copy(device.queue, buffer, whole, byte_count=x.nbytes, src_offset=x.offset)
-        return buffer
+    def _dispatch_packed(self, buffers: Sequence[Buffer]) -> cl.Event | None:
+        """Dispatch, between moving the packed arguments into the workspace and the results out."""
+        queue, count = self.runtime.queue, len(self.module.inputs)
+        moves = [(k, at, self._sizes[k]) for k, at in self.module.packed.items() if self._sizes[k]]
+        for k, at, size in [move for move in moves if move[0] < count]:
+            cl.enqueue_copy(queue, buffers[-1], buffers[k], byte_count=size, dst_offset=at)
+        last = self._dispatch(buffers, partial(self._on_host, buffers))
+        for k, at, size in [move for move in moves if move[0] >= count]:
+            last = cl.enqueue_copy(queue, buffers[k], buffers[-1], byte_count=size, src_offset=at)
+        return last
 
-    def _on_host(self, call: LibraryCall, buffers: Sequence[Buffer]) -> None:
+    def _on_host(self, buffers: Sequence[Buffer], call: LibraryCall) -> None:
         """Bring only the call's own views to the host, and its result back."""
         device, views = self.runtime.memory, [*call.operands, call.result]
         blocks = [memory.POOL.empty((_extent(view)[1],), BYTE) for view in views]
@@ -209,17 +231,16 @@ class OpenCLExecutable:
         device.upload(buffers[call.result.block], blocks[-1], call.result.offset)
 
 
-def _wait(pending: Pending) -> None:
-    if pending and not timing.collectors:
-        pending[-1][1].wait()
-    elif pending:
+def _record(timed: Timed) -> None:
+    """Wait for the launches, and move their times into the profile."""
+    if timed:
         with timing.span("wait", "wait"):
-            pending[-1][1].wait()
-        for launch, event, enqueued in pending:
-            queued, start, end = event.profile.queued, event.profile.start, event.profile.end
-            begins = enqueued + (start - queued) * 1e-9
-            timing.record(launch.label, "kernel", id(launch), begins, (end - start) * 1e-9)
-    pending.clear()
+            timed[-1][1].wait()
+    for launch, event, enqueued in timed:
+        queued, start, end = event.profile.queued, event.profile.start, event.profile.end
+        begins = enqueued + (start - queued) * 1e-9
+        timing.record(launch.label, "kernel", id(launch), begins, (end - start) * 1e-9)
+    timed.clear()
 
 
 def _target(device: Device, as_gpu: bool) -> Target:
@@ -234,7 +255,8 @@ def _target(device: Device, as_gpu: bool) -> Target:
     local = min(handle.local_mem_size, 2**16) * 15 // 16
     most = min(handle.max_work_group_size, handle.max_work_item_sizes[0], local // 48, _MAX_GROUP)
     facts = Target(device.cores, 1, 2**7, device.has_float64, is_gpu=True, max_blocks=blocks)
-    return facts._replace(group_size=power_below(most), local_bytes=local)
+    atomics = all(f"cl_khr_int64_{x}_atomics" in handle.extensions for x in ("base", "extended"))
+    return facts._replace(group_size=power_below(most), local_bytes=local, has_atomics=atomics)
 
 
 class OpenCL:
@@ -251,25 +273,29 @@ class OpenCL:
 
     def _built(self, module: Module, program: cl.Program, lines: int = 0) -> OpenCLExecutable:
         options = ["-w"] + ["-cl-opt-disable"] * (lines > _MAX_OPTIMISED_LINES)
-        try:
-            return OpenCLExecutable(self, module, program.build(options, cache_dir=False))  # type: ignore[arg-type]
-        except cl.Error as error:
-            raise DerivantError(
-                f"The OpenCL compiler of {self.device} failed:\n{str(error)[:4000]}",
-                'Choose another device with DERIVANT_DEVICE, or use backend="native" or "numpy".',
-            ) from error
+        # Otherwise a GPU's float32 quotients and roots are up to 3 units in the last place off.
+        if self.handle.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
+            options.append("-cl-fp32-correctly-rounded-divide-sqrt")
+        program.build(options, [self.handle], cache_dir=False)  # type: ignore[arg-type]
+        return OpenCLExecutable(self, module, program)
 
     def build(self, generated: Generated) -> tuple[OpenCLExecutable, bytes]:
-        refuse_after_fork()
         with undisturbed():
             program = cl.Program(self.context, generated.source)
-            executable = self._built(generated.module, program, generated.source.count("\n"))
-            return executable, bytes(program.binaries[0])
+            try:
+                executable = self._built(generated.module, program, generated.source.count("\n"))
+            except cl.Error as error:
+                raise DerivantError(
+                    f"The OpenCL compiler of {self.device} failed:\n{str(error)[:4000]}",
+                    'Choose another device with DERIVANT_DEVICE, or use backend="native".',
+                ) from error
+            # The context's other devices have empty binaries, which some drivers do not list.
+            return executable, bytes(max(program.binaries, key=len))
 
-    def load(self, module: Module, binary: bytes) -> OpenCLExecutable:
-        refuse_after_fork()
-        with undisturbed():
+    def load(self, module: Module, binary: bytes) -> OpenCLExecutable | None:
+        with undisturbed(), contextlib.suppress(cl.Error):
             return self._built(module, cl.Program(self.context, [self.handle], [binary]))
+        return None
 
 
 _memories: dict[tuple[Device, cl.Context | None], DeviceMemory] = {}
@@ -278,6 +304,8 @@ _memories: dict[tuple[Device, cl.Context | None], DeviceMemory] = {}
 def device_memory(device: Device, context: cl.Context | None = None) -> DeviceMemory:
     """The queue and memory of a device in a user's context, or else in one of our own."""
     refuse_after_fork()
+    if found := _memories.get((device, context)):
+        return found
     with undisturbed():
         if (device, context) not in _memories:
             profiling = cl.command_queue_properties.PROFILING_ENABLE

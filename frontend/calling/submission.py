@@ -15,9 +15,9 @@ import numpy as np
 
 from derivant import trees
 from derivant.arrays.constants import graph_dtype
-from derivant.backends import choice, memory
+from derivant.backends import Program, choice, memory
 from derivant.backends.opencl import drivers
-from derivant.calling import nans
+from derivant.calling import nans, shortcuts
 from derivant.calling.compiled import Compiled
 from derivant.calling.shortcuts import clean
 from derivant.calling.specialisation import Specialisation
@@ -93,23 +93,53 @@ def to_device(value: Any) -> Any:
     return trees.map_leaves(lambda x: x if trees.is_remote(x) else _on_device(clean(x)), value)
 
 
+def _nested(found: Specialisation, arrays: Iterator) -> Any:
+    """The device arrays that a program wrote, as the function returns them."""
+    leaves = [
+        DeviceCSR(next(arrays), next(arrays), next(arrays), shape) if shape else next(arrays)
+        for shape in found.program.signature.matrices
+    ]
+    return trees.unflatten(found.result_form, leaves)
+
+
 class Handle:
     """A call that has been submitted. It can stand for its result in another call."""
 
     def __init__(self, found: Specialisation, future: Future[list]) -> None:
-        self._found, self._future = found, future
+        self._found, self._future, self._process = found, future, os.getpid()
+        self._ended: list | None = None
+        future.add_done_callback(self._keep)
+
+    def _keep(self, future: Future[list]) -> None:
+        self._ended = None if future.exception() else future.result()
+
+    def _outputs(self) -> list:
+        """Wait for the arrays that the program writes."""
+        if self._ended is None:
+            self._refuse_after_fork()
+            self._ended = self._future.result()
+        return self._ended
+
+    def _refuse_after_fork(self) -> None:
+        if self._process != os.getpid():
+            raise DerivantError(
+                "This call had no result yet when the process was forked, so it never will here.",
+                "Wait for its result() before the fork, or submit it again.",
+            )
 
     def done(self) -> bool:
         """Whether the call has ended, well or badly."""
-        if not self._future.done() or self._future.exception():
-            return self._future.done()
-        arrays = [x for x in self._future.result() if not isinstance(x, np.ndarray)]
+        if self._ended is None:
+            self._refuse_after_fork()
+            if not self._future.done() or self._future.exception():
+                return self._future.done()
+        arrays = [x for x in self._outputs() if not isinstance(x, np.ndarray)]
         return all(event.command_execution_status <= 0 for x in arrays for event in x.events)
 
     def result(self) -> Any:
         """Wait, and return what a plain call would. It raises what this or an earlier call did."""
         arrays = []
-        for x in self._future.result():
+        for x in self._outputs():
             arrays.append(memory.results.get().empty(x.shape, x.dtype))
             if isinstance(x, np.ndarray):
                 arrays[-1][...] = x
@@ -120,15 +150,10 @@ class Handle:
 
     def on_device(self) -> Any:
         """The result as `pyopencl.array.Array`s, which may still be being computed."""
-        arrays = map(_on_device, self._future.result())
-        leaves = [
-            DeviceCSR(next(arrays), next(arrays), next(arrays), shape) if shape else next(arrays)
-            for shape in self._found.program.signature.matrices
-        ]
-        return trees.unflatten(self._found.result_form, leaves)
+        return _nested(self._found, map(_on_device, self._outputs()))
 
     def _array(self, position: int) -> Any:
-        return self._future.result()[position]
+        return self._outputs()[position]
 
     def _as_argument(self) -> tuple[list, trees.Structure]:
         signature, home = self._found.program.signature, _memory_of(self._found)
@@ -155,12 +180,16 @@ def _memory_of(found: Specialisation) -> DeviceMemory | None:
     return runtime and runtime.memory
 
 
+def _can_stay(array: Any) -> bool:
+    return array.flags.c_contiguous and graph_dtype(array.dtype) == array.dtype
+
+
 def _argument(leaf: Any) -> Any:
     if isinstance(leaf, _Later):
         return leaf
     if not trees.is_remote(leaf):
         return clean(leaf)
-    if leaf.flags.c_contiguous and graph_dtype(leaf.dtype) == leaf.dtype:
+    if _can_stay(leaf):
         return _Later(leaf.shape, leaf.dtype, _home(leaf), lambda: leaf)
     array = clean(_on_host(leaf))
     return _Later(array.shape, array.dtype, _home(leaf), lambda: array)
@@ -194,6 +223,10 @@ def _start(found: Specialisation, arguments: Sequence) -> list:
     arrays = [x if stays else _on_host(x) for x, stays in zip(arrays, stay)]
     if nans.watchers:
         nans.inspect(program, [*map(_on_host, arrays)])
+    return _run(program, home, arrays)
+
+
+def _run(program: Program, home: DeviceMemory | None, arrays: Sequence) -> list:
     if home:
         outputs = program.executable.enqueue(arrays)  # type: ignore[attr-defined]
     else:
@@ -234,5 +267,36 @@ def call(function: Compiled, leaves: list, form: trees.Structure, out: Any) -> A
         raise DerivantError(
             "out= is for calls on NumPy arrays.", "Use the result that is returned."
         )
-    handle = _started(*specialise(function, leaves, form))
-    return handle.on_device() if any(map(_is_device_array, leaves)) else handle.result()
+    found, arguments = specialise(function, leaves, form)
+    handle = _started(found, arguments)
+    if not any(map(_is_device_array, leaves)):
+        return handle.result()
+    if shortcut := _shortcut(found, leaves):
+        function._to_result = shortcut
+    return handle.on_device()
+
+
+def _shortcut(found: Specialisation, leaves: list) -> Callable[..., Any] | None:
+    """From arguments like these straight to the result, if those on the device can stay there."""
+    if "_on_device" in vars(found):
+        return vars(found)["_on_device"]
+    home, writer = _memory_of(found), shortcuts._writer(found)
+    if not home or not writer or any(isinstance(leaf, Handle) for leaf in leaves):
+        return None
+    for k, leaf in enumerate(leaves):
+        x = writer.places[k]
+        if not trees.is_remote(leaf):
+            writer.check_leaf(k, clean(leaf))
+            writer.places[k] = f"{writer.name(clean)}({x})"
+        elif k in found.pinned or not _can_stay(leaf) or _home(leaf) is not home:
+            return None
+        else:
+            facts = f"(type({x}), {x}.shape, {x}.strides, {x}.dtype)"
+            writer.check(f"{facts} == {{0}}", (type(leaf), leaf.shape, leaf.strides, leaf.dtype))
+            writer.check(f"{x}.queue in {{0}}", (home.queue, leaf.queue or home.queue))
+
+    def run(*arrays: Any) -> Any:
+        return _nested(found, iter(_run(found.program, home, arrays)))
+
+    call = f"{writer.name(run)}({', '.join(writer.places[k] for k in found.free)})"
+    return vars(found).setdefault("_on_device", writer.returning(call))

@@ -22,6 +22,8 @@ class Target(NamedTuple):
     # The work-items in a group, and the local memory that they share.
     group_size: int = 1
     local_bytes: int = 0
+    # Whether work-items can add to a 64-bit integer, or raise it, all at once.
+    has_atomics: bool = False
     # Whether a launch costs no more than a call, so that kernels need not share one.
     has_cheap_launches: bool = False
     # How many memory blocks a launch can take, if there is a limit.
