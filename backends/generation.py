@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
+from derivant.backends.lowering.group_launches import GroupLauncher
 from derivant.backends.lowering.instructions import Function
 from derivant.backends.lowering.launches import Launcher
 from derivant.backends.module import BlockView, Module
@@ -43,7 +44,8 @@ class Generated:
         with span("schedule"):
             plan, packed = pack(schedule(inputs, outputs, target), target.max_blocks)
         with span("lower"):
-            self._launcher, self._language = Launcher(plan, target), language
+            self._launcher = (GroupLauncher if target.is_gpu else Launcher)(plan, target)
+            self._language = language
             actions = self._launcher.actions(plan.steps)
         self.functions: list[Function] = list(self._launcher.functions)
         self.module = Module(

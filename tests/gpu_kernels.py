@@ -21,7 +21,7 @@ def elementwise():
 
 
 def interleaved():
-    return same(lambda x: np.stack([x, x * x, -x], axis=-1), *normal(301))
+    return same(lambda x: np.stack([*[x * k for k in range(1, 10)], -x], axis=-1), *normal(301))
 
 
 def sparse_stencil():
@@ -63,6 +63,15 @@ def run_time_scatter():
         return y
 
     return same(add_at, *normal(301), random.integers(0, 13, 301))
+
+
+def crowded_scatter():
+    def add_at(x, k):
+        y = np.zeros(3)
+        np.add.at(y, k, x)
+        return y
+
+    return same(add_at, *normal(3301), random.integers(0, 3, 3301))
 
 
 def prefix_sums():
@@ -108,9 +117,23 @@ def loop():
     return lambda y, xs: dv.scan(step, y, xs), start, (y, np.array(sums))
 
 
+def wide_loop():
+    def step(y, x):
+        y = np.tanh(y + x * np.roll(y, 1))
+        return y, y.max()
+
+    y, xs = start = normal(5003, (2, 5003))
+    tops = [(y := step(y, x)[0]).max() for x in xs]
+    return lambda y, xs: dv.scan(step, y, xs), start, (y, np.array(tops))
+
+
+def short_batch():
+    return same(lambda a, b: np.tanh(a @ b), *normal((3, 33, 70), (3, 70, 35)))
+
+
 KINDS = [elementwise, interleaved, sparse_stencil, totals, row_sums, column_sums, nested_sums]
 KINDS += [segment_sums, run_time_scatter, prefix_sums, matrix_product, batched_product]
-KINDS += [all_pairs, distances, library_call, loop]
+KINDS += [all_pairs, distances, library_call, loop, wide_loop, crowded_scatter, short_batch]
 
 
 def check(kind):

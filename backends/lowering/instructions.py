@@ -28,6 +28,7 @@ class Op(Enum):
     ARRAY = auto()  # ; its length, and whether the work-group shares it
     LOAD = auto()  # pointer, index; an offset. Lanes are consecutive elements.
     STORE = auto()  # pointer, index, value; an offset
+    ATOMIC = auto()  # pointer, index, value; the function that combines it with what is there
     PREFETCH = auto()  # pointer, index; an offset
 
     VARIABLE = auto()  # its first value
@@ -49,7 +50,7 @@ class Op(Enum):
     SKIP = auto()  # loop, value. Goes on with the pass after that value. Last in its IF.
     IF = auto()  # condition
     END = auto()  # closes the innermost LOOP or IF
-    BARRIER = auto()
+    BARRIER = auto()  # ; whether it orders global memory as well as local
     CALL = auto()  # arguments; a `Function`
 
 

@@ -10,10 +10,8 @@ from derivant.backends.lowering.emitter import Emitter
 from derivant.backends.lowering.instructions import BYTE, Access, Function, Instruction, Op
 from derivant.backends.lowering.loop_nests import NestEmitter
 from derivant.backends.lowering.stores import StoreEmitter
-from derivant.backends.lowering.work_items import lower_for_groups
 from derivant.backends.module import Action, BlockView, HostLoop, Launch, LibraryCall
 from derivant.expressions.formula import INDEX
-from derivant.optimize.schedule.gpu.work_groups import tile
 from derivant.optimize.schedule.kernel import (
     BufferView,
     HostCall,
@@ -56,14 +54,14 @@ class Launcher:
         self._share_twins()
         self._recurrences: dict[int, Function] = {}
 
+    def _body(self, kernel: Kernel) -> tuple[StoreEmitter, int, int]:
+        """The kernel's instructions, its number of tasks, and the work-items of each."""
+        emitter = NestEmitter(kernel, self.target)
+        emitter.lower()
+        return emitter, kernel.tasks, 1
+
     def _lower(self, kernel: Kernel) -> None:
-        emitter: StoreEmitter
-        if tiling := self.target.is_gpu and tile(kernel, self.target):
-            emitter = lower_for_groups(kernel, self.target, tiling)
-        else:
-            emitter = nests = NestEmitter(kernel, self.target)
-            nests.lower()
-        self._tasks[kernel] = tiling.tiles if tiling and not kernel.private else kernel.tasks
+        emitter, self._tasks[kernel], group_size = self._body(kernel)
         self._addresses[kernel] = [
             (block, offset + emitter.origins.get(memory, 0) * memory.dtype.itemsize)
             for memory in emitter.pointers
@@ -73,9 +71,9 @@ class Launcher:
             self.names[kernel],
             [*emitter.pointers.values(), emitter.task_number],
             emitter.instructions,
-            group_size=self.target.group_size if tiling else 1,
+            group_size=group_size,
             mask_bytes=emitter.mask_bytes,
-            is_inlined=bool(tiling) or len(emitter.instructions) <= _MAX_INLINED_LENGTH,
+            is_inlined=group_size > 1 or len(emitter.instructions) <= _MAX_INLINED_LENGTH,
         )
 
     def _share_twins(self) -> None:
@@ -93,6 +91,12 @@ class Launcher:
         addresses = self.plan.addresses
         return tuple(sorted({addresses[x].block for s in leaves(steps) for x in s.memories()}))
 
+    def _pointers(self, out: Emitter, kernel: Kernel, block: BlockPointer) -> list[Instruction]:
+        return [
+            out.pointer_into(block(k), offset, x.dtype, x.detail)
+            for (k, offset), x in zip(self._addresses[kernel], self.bodies[kernel].parameters)
+        ]
+
     def _call(self, out: Emitter, step: Step, block: BlockPointer, task: Instruction) -> None:
         if isinstance(step, Repeat):
             function = self._recurrence(step)
@@ -100,11 +104,7 @@ class Launcher:
         else:
             assert isinstance(step, Kernel)
             function = self.bodies[step]
-            pointers = [
-                out.pointer_into(block(k), offset, parameter.dtype, parameter.detail)
-                for (k, offset), parameter in zip(self._addresses[step], function.parameters)
-            ]
-            arguments = [*pointers, task]
+            arguments = [*self._pointers(out, step, block), task]
         self.functions[function] = None
         out.emit(Op.CALL, arguments, function)
 
@@ -140,17 +140,21 @@ class Launcher:
         self.bodies[kernel] = replace(body, parameters=(), instructions=instructions, blocks=blocks)
         return self.bodies[kernel]
 
+    def _sequence(self, steps: Sequence[Step], name: str) -> Function:
+        """An entry point that runs the steps one after the other."""
+        out = Emitter()
+        block = partial(out.once, Op.BLOCK, (), dtype=BYTE)
+        task = out.emit(Op.TASK, dtype=INDEX)
+        for step in steps:
+            self._call(out, step, block, task)
+        return Function(name, (), out.instructions, self.blocks(steps))
+
     def _launch(self, steps: Sequence[Step]) -> Launch:
         blocks, only = self.blocks(steps), steps[0] if len(steps) == 1 else None
         if isinstance(only, Kernel) and self._callers[self.bodies[only]] == 1:
             entry = self._as_entry(only, blocks)
         else:
-            out = Emitter()
-            block = partial(out.once, Op.BLOCK, (), dtype=BYTE)
-            task = out.emit(Op.TASK, dtype=INDEX)
-            for step in steps:
-                self._call(out, step, block, task)
-            entry = Function(f"launch_{len(self.functions)}", (), out.instructions, blocks)
+            entry = self._sequence(steps, f"launch_{len(self.functions)}")
         self.functions[entry] = None
         first, *rest = [self.names[leaf] for leaf in leaves(steps)]
         label = f"{first} to {rest[-1]}" if rest else first
@@ -164,11 +168,18 @@ class Launcher:
         return BlockView(block, start, view.shape, dtype, strides)
 
     def _is_serial(self, step: Step) -> bool:
-        """Whether one thread can run it, in sequence with others inside one launch."""
+        """Whether one thread can run it."""
         return all(
             isinstance(x, Kernel) and self._tasks[x] == 1 and self.bodies[x].group_size == 1
             for x in leaves([step])
         )
+
+    def _can_share(self, steps: Sequence[Step]) -> bool:
+        """Whether one task can run them all."""
+        return all(map(self._is_serial, steps))
+
+    def _most_operations(self, loop: Repeat) -> int:
+        return _MAX_UNINTERRUPTED
 
     def _own_actions(self, step: Step) -> list[Action]:
         """The actions of a step that cannot share a launch, if it is one."""
@@ -177,9 +188,9 @@ class Launcher:
             name, result = self.names[step], self._view(step.result)
             return [LibraryCall(name, routine.numpy, routine.writes_in_place, operands, result)]
         if isinstance(step, Kernel):
-            return [] if self._is_serial(step) else [self._launch([step])]
-        passes = _MAX_UNINTERRUPTED // max(operations_of(step.steps), 1)
-        if not self._is_serial(step) or not passes:
+            return [] if self._can_share([step]) else [self._launch([step])]
+        passes = self._most_operations(step) // max(operations_of(step.steps), 1)
+        if not self._can_share([step]) or not passes:
             return [HostLoop(step.count, self.actions(step.steps))]
         if passes >= step.count:
             return []
@@ -197,7 +208,7 @@ class Launcher:
                 len(self.bodies[x].instructions) for x in leaves([step]) if x in self.bodies
             )
             is_full = length + added > _MAX_LAUNCH_LENGTH or self.target.has_cheap_launches
-            if waiting and (own or is_full):
+            if waiting and (own or is_full or not self._can_share([*waiting, step])):
                 actions.append(self._launch(waiting))
                 waiting, length = [], 0
             actions += own

@@ -17,10 +17,11 @@ from derivant.backends.lowering.stores import StoreEmitter
 from derivant.expressions import functions as fn
 from derivant.expressions.bits import fused_multiply_add
 from derivant.expressions.formula import INDEX, ScalarFunction
-from derivant.expressions.index import ZERO, Axis, Index, clamp, fixed, unravel
+from derivant.expressions.index import ZERO, Axis, Index, clamp, covering, fixed, unravel
 from derivant.expressions.interning import postorder
-from derivant.expressions.scalar import Fold, Scalar, reindex
+from derivant.expressions.scalar import Fold, Load, Scalar, reindex
 from derivant.optimize.schedule.gpu import work_groups
+from derivant.optimize.schedule.gpu.atomic_sums import WORD
 from derivant.optimize.schedule.gpu.work_groups import Side, Tiling, power_below
 from derivant.optimize.schedule.kernel import Kernel, Store, indices
 from derivant.optimize.schedule.nests import Block, Loop, define
@@ -29,6 +30,8 @@ from derivant.optimize.schedule.target import Target
 # A work-item's running sum restarts after this many steps, to keep its error small.
 _RUN = 64
 _MAX_EXCHANGED = 8
+# How many staged values a work-item fetches ahead.
+_MAX_AHEAD = 8
 # Axes that stand for a work-item's several points are numbered from here.
 _FIRST_REGISTER_POSITION = 1000
 _NARROW = np.dtype(np.int32)
@@ -47,6 +50,16 @@ class Local(NamedTuple):
     dtype: np.dtype
 
 
+class Fetched(NamedTuple):
+    """One value on its way to local memory, with its loads among what is `known`."""
+
+    value: Scalar
+    known: dict
+    is_live: Instruction
+    local: Local
+    slot: Index
+
+
 def _index_dtype(kernel: Kernel) -> np.dtype:
     """A GPU's integers have 32 bits, and wider arithmetic takes several instructions."""
     outer = indices(kernel.stores)
@@ -63,6 +76,9 @@ class GroupEmitter(StoreEmitter):
         self.tiling, self.room = tiling, room
         self.group_size = tiling.width * math.prod(side.items for side in tiling.sides)
         self.item = self.as_index(self.emit(Op.ITEM, dtype=self.index_dtype), self.group_size)
+        # The work-items that share a point are this far apart, and this one is such in their order.
+        self.gap = self.group_size // tiling.width if tiling.is_interleaved else 1
+        self.share = self.item // self.gap % tiling.width
         # The local array for each dtype.
         self.scratch: dict[np.dtype, Instruction] = {}
         # For the axis of each of a work-item's points: its side, and its place in the tile.
@@ -87,7 +103,7 @@ class GroupEmitter(StoreEmitter):
             self._together(define(values, bound, set()))
             for is_live, stores in points:
                 self._write(is_live, stores, totals)
-        self._reduce(list(totals.values()), self.group_size)
+        self._reduce(list(totals.values()), self.group_size, 1)
         for (buffer, index), total in totals.items():
             with self.only_if(self.is_below(self.item, 1)):
                 self.store_alike(buffer, index, self.read(total.variable), None)
@@ -120,7 +136,7 @@ class GroupEmitter(StoreEmitter):
     def _points(self, tile: Index) -> list[tuple[Instruction, list[Store]]]:
         """For each of this item's points in the tile: when it is to be stored, and its stores."""
         width, positions = self.tiling.width, itertools.count(_FIRST_REGISTER_POSITION)
-        items, count = width, 1
+        items, count = 1 if self.tiling.is_interleaved else width, 1
         choices: list[list[tuple[Instruction, dict[Axis, Index]]]] = []
         for side in [side for side in self.tiling.sides if side.axes]:
             corner, own = tile // count % side.tiles * side.span, self.item // items % side.items
@@ -134,7 +150,7 @@ class GroupEmitter(StoreEmitter):
                 self._bind(axes, corner + place)
                 renamed = {old: new.index for old, new in zip(side.axes, axes) if old is not new}
                 choices[-1].append((self.is_below(corner + place, side.extent), renamed))
-        is_first = self.is_below(self.item % width if choices else self.item, 1)
+        is_first = self.is_below(self.share if choices else self.item, 1)
         points = []
         for choice in itertools.product(*choices):
             renamed = {old: new for _, part in choice for old, new in part.items()}
@@ -169,25 +185,25 @@ class GroupEmitter(StoreEmitter):
     def _total(self, combine: ScalarFunction, dtype: np.dtype) -> Total:
         return Total(combine, self.variable(self.neutral(combine, dtype)))
 
-    def _reduce(self, totals: Sequence[Total], width: int) -> None:
-        """Combine each total over `width` neighbouring items, by halves, for them all."""
-        item = self.item
+    def _reduce(self, totals: Sequence[Total], width: int, gap: int) -> None:
+        """Combine each total over `width` items that are `gap` apart, by halves, for them all."""
+        item, share = self.item, self.item // gap % width
         for some in itertools.batched(totals, max(self.room // (8 * self.group_size), 1)):
             arrays = self._locals([(total.variable.dtype, self.group_size) for total in some])
             for local, total in zip(arrays, some):
                 self._put(local, item, self.read(total.variable))
             self._barrier()
-            span, own = self.variable(self.whole(width)), self.integer(item % width)
+            span, own = self.variable(self.whole(width)), self.integer(share)
             with self.counting(0, width.bit_length() - 1):
-                gap = self.as_index(self.read(span), width + 1) // 2
-                with self.only_if(self.apply(fn.less, own, half := self.integer(gap))):
+                reach = self.as_index(self.read(span), width + 1) // 2
+                with self.only_if(self.apply(fn.less, own, half := self.integer(reach))):
                     for local, total in zip(arrays, some):
-                        pair = self._get(local, item + gap), self._get(local, item)
+                        pair = self._get(local, item + reach * gap), self._get(local, item)
                         self._put(local, item, self.combined(total.combine, *pair))
                 self._barrier()
                 self.assign(span, half)
             for local, total in zip(arrays, some):
-                self.assign(total.variable, self._get(local, item // width * width))
+                self.assign(total.variable, self._get(local, item - share * gap))
             self._barrier()
 
     def _together(self, block: Block, is_alone: bool = False) -> None:
@@ -204,15 +220,15 @@ class GroupEmitter(StoreEmitter):
         stages, depth = self._stages(loop) if is_shared and self.tiling.stages else ({}, 0)
         stretch = min(depth if stages else _RUN * width, extent)
         totals = [self._total(fold.combine, fold.dtype) for fold in loop.folds]
-        with self.over(-(-extent // stretch)) as number:
-            start = number * stretch
-            places = self._stage(stages, loop.axis, start, depth)
+        with self._stretches(stages, loop.axis, stretch) as (start, places):
             # A product's tile has no registers to spare, and is as accurate as BLAS without.
             is_product = len(stages) > 1 and all(s.registers > 1 for s in self.tiling.sides[:2])
             restarts = extent > stretch and not is_product
             runs = [self._total(f, x.dtype) for f, x in totals] if restarts else totals
-            length = clamp(fixed(extent) - start, stretch + 1)
-            with self._stepping(self.item % width, length, width) as k:
+            length = (
+                clamp(fixed(extent) - start, stretch + 1) if extent % stretch else fixed(stretch)
+            )
+            with self._stepping(self.share if width > 1 else ZERO, length, width) as k:
                 self.known[loop.axis] = self.integer(start + k)
                 for x, (local, row, place) in places.items():
                     self.known[x] = self._get(local, k * row + place)
@@ -224,10 +240,8 @@ class GroupEmitter(StoreEmitter):
                     self._accumulate(fold, run, fuses=bool(stages) and fold.body not in places)
             for (combine, total), (_, run) in zip(totals, runs) if restarts else ():
                 self.update(total, combine, self.read(run))
-            if stages:
-                self._barrier()
         if width > 1:
-            self._reduce(totals, width)
+            self._reduce(totals, width, self.gap)
         self.known.update({fold: self.read(x) for fold, (_, x) in zip(loop.folds, totals)})
 
     def _accumulate(self, fold: Fold, run: Instruction, fuses: bool) -> None:
@@ -252,36 +266,80 @@ class GroupEmitter(StoreEmitter):
         step_bytes = sum(self._row(x) * x.dtype.itemsize for x in stages)
         if not 0 < step_bytes <= self.room:
             return {}, 0
-        return stages, min(power_below(self.room // step_bytes), self.group_size, loop.axis.extent)
+        ahead = _MAX_AHEAD * self.group_size // sum(map(self._span, stages))
+        depth = min(self.room // step_bytes, max(ahead, _MAX_AHEAD), self.group_size)
+        return stages, min(power_below(depth), loop.axis.extent)
+
+    def _span(self, x: Scalar) -> int:
+        return math.prod(side.span for side in self._sides_of(x))
 
     def _row(self, x: Scalar) -> int:
         """The length of one step's row in local memory: odd, so that columns spread over banks."""
-        return math.prod(side.span for side in self._sides_of(x)) | 1
+        return self._span(x) | 1
 
-    def _stage(
-        self, stages: Mapping[Scalar, list[Scalar]], axis: Axis, start: Index, depth: int
-    ) -> dict[Scalar, tuple[Local, int, Index]]:
-        """Evaluate them for `depth` steps. Each copy is then in an array, of rows, at a place."""
+    @contextmanager
+    def _stretches(
+        self, stages: Mapping[Scalar, list[Scalar]], axis: Axis, depth: int
+    ) -> Iterator[tuple[Index, dict[Scalar, tuple[Local, int, Index]]]]:
+        """Loop over a fold in stretches of `depth` steps, with the stages in local memory.
+
+        It gives a stretch's start, and for each copy of a stage an array, its row and a place.
+        Each pass asks for the next stretch's loads first, so that they arrive while it computes.
+        """
+        count = covering(axis.extent, depth)
+        if not stages:
+            with self.over(count) as number:
+                yield number * depth, {}
+            return
+        arrays = dict(zip(stages, self._locals([(x.dtype, depth * self._row(x)) for x in stages])))
         places = {}
-        for x, local in zip(
-            stages, self._locals([(x.dtype, depth * self._row(x)) for x in stages])
-        ):
-            sides = self._sides_of(x)
-            span = sides[0].span if sides else 1
+        for x, copies in stages.items():
+            for copy in copies:
+                own = [self.registers[a][1] for a in copy.axes if a in self.registers]
+                places[copy] = arrays[x], self._row(x), own[0] if own else ZERO
+        if count == 1:
+            self._stage(self._fetch(arrays, axis, ZERO, depth))
+            yield ZERO, places
+            self._barrier()
+            return
+        with self.over(count + 1) as number:
+            fetched = self._fetch(arrays, axis, number * depth, depth)
+            with self.only_if(self.apply(fn.less, self.whole(0), self.integer(number))):
+                yield self.as_index(self.integer(number - 1), count) * depth, places
+            self._barrier()
+            self._stage(fetched)
+
+    def _fetch(
+        self, arrays: Mapping[Scalar, Local], axis: Axis, start: Index, depth: int
+    ) -> list[Fetched]:
+        """Load what this item's share of a stretch's stages is made from."""
+        fetched = []
+        for x, local in arrays.items():
+            sides, span = self._sides_of(x), self._span(x)
+            parts = postorder([x], lambda y: () if y in self.known else y.operands)
             # Neighbouring items go whichever way the loads do.
             is_deep = not sides or work_groups.runs_along([x], axis, sides[0].axes)
-            with self._stepping(self.item, fixed(depth * span), self.group_size) as k:
-                step, place = (k % depth, k // depth) if is_deep else (k // span, k % span)
-                self._bind([axis], start + step)
-                for side in sides:
-                    self._bind(side.axes, self.corners[side] + place)
-                self._put(local, step * self._row(x) + place, self.value(x))
-            for copy in stages[x]:
-                own = [self.registers[a][1] for a in copy.axes if a in self.registers]
-                places[copy] = local, self._row(x), own[0] if own else ZERO
-        if stages:
-            self._barrier()
-        return places
+            for first in range(0, depth * span, self.group_size):
+                with self.scope():
+                    k = self.item + first
+                    step, place = (k % depth, k // depth) if is_deep else (k // span, k % span)
+                    self._bind([axis], start + step)
+                    for side in sides:
+                        self._bind(side.axes, self.corners[side] + place)
+                    for part in parts:
+                        if isinstance(part, Load):
+                            self.value(part)
+                    is_live, slot = self.is_below(k, depth * span), step * self._row(x) + place
+                    fetched.append(Fetched(x, self.known, is_live, local, slot))
+        return fetched
+
+    def _stage(self, fetched: Sequence[Fetched]) -> None:
+        for x, known, is_live, local, slot in fetched:
+            with self.scope():
+                self.known = known
+                with self.only_if(is_live):
+                    self._put(local, slot, self.value(x))
+        self._barrier()
 
     def _write(
         self, is_live: Instruction, stores: Sequence[Store], totals: Mapping[tuple, Total]
@@ -299,6 +357,9 @@ class GroupEmitter(StoreEmitter):
             for buffer, index, value, combine, _ in direct:
                 if (total := totals.get((buffer, index))) is not None:
                     self.update(total.variable, total.combine, self.value(value))
+                elif combine and buffer.dtype == WORD and self.target.has_atomics:
+                    operands = self.pointer(buffer), self.integer(index), self.value(value)
+                    self.emit(Op.ATOMIC, operands, combine)
                 else:
                     self.store_alike(buffer, index, self.value(value), combine)
 
@@ -323,8 +384,8 @@ def _renamed(values: Sequence[Scalar], axes: Mapping[Axis, Index]) -> list[Scala
 
 
 def lower_for_groups(kernel: Kernel, target: Target, tiling: Tiling) -> GroupEmitter:
-    """With a third of the local memory if that will do, so that a compute unit holds several."""
-    room = target.local_bytes // 3
+    """With less local memory at a time, if its arrays of several dtypes would not fit."""
+    room = target.local_bytes * 2 // 3
     while True:
         emitter = GroupEmitter(kernel, target, tiling, room)
         emitter.lower()

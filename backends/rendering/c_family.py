@@ -33,6 +33,10 @@ def _plus(text: str, offset: int) -> str:
     return f"{text} {'-' if offset < 0 else '+'} {abs(offset)}"
 
 
+def _ends_kernel(x: Instruction) -> bool:
+    return x.op is Op.CALL or (x.op is Op.BARRIER and x.detail)
+
+
 class CFamily:
     """An instance collects the declarations that its functions turn out to need."""
 
@@ -139,8 +143,8 @@ class CFamily:
 
     def function(self, function: Function) -> str:
         self.mask, self._texts = np.dtype(f"i{function.mask_bytes}"), {}
-        # The kernels that a function calls may point to the same memory as each other.
-        self._alone = "restrict " * all(x.op is not Op.CALL for x in function.instructions)
+        # The kernels that a function runs in turn may point to the same memory as each other.
+        self._alone = "restrict " * (not any(map(_ends_kernel, function.instructions)))
         lines, depth = [f"{self._head(function)} {{"], 1
         for x in function.instructions:
             depth -= x.op is Op.END
@@ -198,8 +202,6 @@ class CFamily:
                 return f"if ({texts[0]}) {{"
             case Op.END:
                 return "}"
-            case Op.BARRIER:
-                return "barrier(CLK_LOCAL_MEM_FENCE);"
             case Op.CALL:
                 return f"{x.detail.name}({', '.join(texts)});"
             case _:

@@ -6,6 +6,18 @@ import numpy as np
 
 from derivant.backends.lowering.instructions import Function, Instruction, Op
 from derivant.backends.rendering.c_family import CFamily
+from derivant.expressions import functions as fn
+from derivant.expressions.bits import reinterpret
+
+_ATOMICS = {fn.add: ("atom_add", "base"), fn.maximum: ("atom_max", "extended")}
+
+
+def _unwidened(x: Instruction) -> Instruction:
+    return x.operands[0] if x.op is Op.CAST and x.dtype == np.int64 else x
+
+
+def _is_small_integer(x: Instruction) -> bool:
+    return x.op is Op.CONSTANT and x.dtype == np.int64 and abs(x.detail) < 2**31
 
 
 class OpenCLC(CFamily):
@@ -16,6 +28,7 @@ class OpenCLC(CFamily):
     def __init__(self) -> None:
         super().__init__()
         self.declarations["#pragma OPENCL FP_CONTRACT OFF"] = None
+        self._has_barriers = False
 
     def element(self, dtype: np.dtype) -> str:
         if dtype == np.float64:
@@ -29,6 +42,10 @@ class OpenCLC(CFamily):
     def vector(self, dtype: np.dtype, lanes: int) -> str:
         return f"{self.element(dtype)}{lanes}"
 
+    def function(self, function: Function) -> str:
+        self._has_barriers = any(x.op is Op.BARRIER for x in function.instructions)
+        return super().function(function)
+
     def entry(self, function: Function) -> str:
         parameters = ", ".join(f"__global char *b{block}" for block in function.blocks or ())
         # The hint spares Intel's compiler from vectorising across work-items: half its time.
@@ -40,6 +57,31 @@ class OpenCLC(CFamily):
         if x.op is Op.BLOCK:
             return f"b{x.detail}"
         return "get_group_id(0)" if x.op is Op.TASK else "get_local_id(0)"
+
+    def _statement(self, x: Instruction) -> str | None:
+        if x.op is Op.BARRIER:
+            return f"barrier(CLK_LOCAL_MEM_FENCE{' | CLK_GLOBAL_MEM_FENCE' * bool(x.detail)});"
+        if x.op is Op.ATOMIC:
+            name, kind = _ATOMICS[x.detail]
+            self.declarations[f"#pragma OPENCL EXTENSION cl_khr_int64_{kind}_atomics : enable"] = (
+                None
+            )
+            pointer, index, value = map(self._text, x.operands)
+            return f"{name}({pointer} + {index}, (long){value});"
+        return super()._statement(x)
+
+    def _application(self, x: Instruction, texts: Sequence[str]) -> str:
+        if x.detail is reinterpret:
+            return f"as_{self.type(x.dtype, x.lanes)}({texts[0]})"
+        if x.detail is fn.negative and x.dtype.kind == "f" and self._has_barriers:
+            # Intel's compiler mixes up work-items' negations across a barrier. This is exact too.
+            return f"fma({texts[0]}, {self.number(-1, x.dtype)}, {self.number(-0.0, x.dtype)})"
+        if x.detail.is_predicate and x.lanes == 1:
+            # Mesa 22's rusticl gets `(long)i < 3` wrong. Left narrow, it is the same comparison.
+            narrow = [*map(_unwidened, x.operands)]
+            if all(y.dtype == np.int32 or _is_small_integer(y) for y in narrow):
+                texts = [*map(self._text, narrow)]
+        return super()._application(x, texts)
 
     def pack(self, values: Sequence[str], dtype: np.dtype) -> str:
         return f"({self.vector(dtype, len(values))})({', '.join(values)})"

@@ -169,7 +169,7 @@ class Fusion:
         elif isinstance(node, Assembly):
             self._store_layers(node, place, readers)
         else:
-            pieces = pieces_of(node, ravel(identity(node.shape), node.shape))
+            pieces = self._pieces(node)
             points = {piece.point for piece in pieces}
             # A kernel that reads only what it would itself store can do both.
             apart = {group for group, point in uses if point not in points}.union(demands)
@@ -182,6 +182,9 @@ class Fusion:
             for piece in pieces:
                 self._write(group, place, piece)
                 self._inline(node, group, piece.point, axes_of(piece.domain))
+
+    def _pieces(self, node: Node) -> list[Piece]:
+        return pieces_of(node, ravel(identity(node.shape), node.shape))
 
     def _join(
         self, domain: Shape, readers: Sequence[Group], tasks: int | None = None, alone: bool = False

@@ -89,7 +89,7 @@ class Planner(dict[Node, Node]):
             return None
         folded = [k for k in node.axes if k != looped[0]]
         inner_points = math.prod(source.shape[k] for k in folded if k in looped)
-        if inner_points <= _MAX_INNER_POINTS and not is_pairs:
+        if (inner_points <= _MAX_INNER_POINTS and not is_pairs) or self.target.is_gpu:
             folded = [k for k in folded if k in short]
         inner = build.reduce(node.combine, source, folded)
         if folded:

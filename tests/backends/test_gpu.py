@@ -1,3 +1,4 @@
+import math
 import subprocess
 import sys
 
@@ -7,6 +8,7 @@ import pytest
 
 import derivant as dv
 from derivant.backends import choice
+from derivant.backends.module import unrolled
 from derivant.backends.opencl import drivers
 
 X = np.linspace(0.1, 2, 5003)
@@ -41,7 +43,7 @@ def test_each_kind_of_kernel(kind, gpu_backend):
     program = gpu_kernels.check(kind)
     on_host = [kernel for kernel in program.kernels if "host's library" in kernel.source]
     assert bool(on_host) == (kind is gpu_kernels.library_call)
-    if kind.__name__ not in ("elementwise", "column_sums", "segment_sums", "library_call"):
+    if not kind.__name__.endswith(("elementwise", "segment_sums", "library_call", "time_scatter")):
         assert "__local" in program.source
 
 
@@ -59,6 +61,48 @@ def test_float32_sums_are_accurate_and_repeat(gpu_backend):
         np.testing.assert_allclose(found, count * float(x[0, 0]), 1e-6)
         assert (found == again).all()
     assert "double" not in f.program(x).source
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_run_time_collisions_are_summed_accurately_and_repeat(dtype, gpu_backend):
+    def add_at(x, k):
+        y, counts = np.zeros(400, dtype), np.zeros(400, np.int32)
+        np.add.at(y, k, x)
+        np.add.at(counts, k, (x > 0).astype(np.int32) - 2)
+        return y, counts
+
+    random, info = np.random.default_rng(0), np.finfo(dtype)
+    k = random.integers(10, 390, 5003)
+    # Each place has a scale of its own.
+    x = (random.standard_normal(5003) * 10.0 ** (k % 60 - 30)).astype(dtype)
+    special = [(np.inf, 1), (-np.inf, 1), (np.inf, -np.inf), (np.nan, 1), (info.max, -info.max / 2)]
+    special += [(info.smallest_subnormal,) * 2, (0, 0)]
+    x[:14], k[:14] = np.ravel(special), np.arange(14) // 2
+    f = dv.jit(add_at)
+    (y, counts), expected = f(x, k), [math.fsum(x[k == place]) for place in range(4, 400)]
+    np.testing.assert_array_equal(y[:4], [np.inf, -np.inf, np.nan, np.nan])
+    np.testing.assert_allclose(y[4:], expected, 2 * info.eps)
+    np.testing.assert_array_equal(counts, np.bincount(k, (x > 0) - 2, 400))
+    np.testing.assert_array_equal(f(x[::-1], k[::-1])[0], y)
+
+
+def test_a_loop_of_small_steps_is_one_launch(gpu_backend):
+    def step(y, x):
+        y = np.tanh(weights @ y + x)
+        return y, y.max()
+
+    weights, start, xs = gpu_kernels.normal((40, 40), 40, (9, 40))
+    f, y = dv.jit(lambda y, xs: dv.scan(step, y, xs)), start
+    tops = [(y := step(y, x)[0]).max() for x in xs]
+    for found, expected in zip(f(start, xs), (y, tops)):
+        np.testing.assert_allclose(found, expected, 1e-9)
+    assert len([*unrolled(f.program(start, xs).executable.module.actions)]) == 1
+
+
+def test_float32_quotients_and_roots_are_correctly_rounded(gpu_backend):
+    x, y = np.exp(gpu_kernels.normal(20_011, 20_011, dtype=np.float32))
+    quotient, root = dv.jit(lambda x, y: (x / y, np.sqrt(x)))(x, y)
+    assert (quotient == x / y).all() and (root == np.sqrt(x)).all()
 
 
 def test_large_arrays_pass_through_the_pinned_slots(gpu_backend):

@@ -23,6 +23,8 @@ def findings(folder, names, prelude="", options=()):
     settings = {"DERIVANT_BACKEND": "opencl", "DERIVANT_DEVICE": "Oclgrind"}
     settings |= {"DERIVANT_SCHEDULE": "", "DERIVANT_CACHE_DIR": str(folder)}
     checks = ["--data-races", "--uniform-writes", "--check-api", "--log", log]
+    # Its optimiser brings in intrinsics that its simulator does not know.
+    checks += ["--build-options", "-cl-opt-disable"]
     run = subprocess.run(
         ["oclgrind", *checks, *options, sys.executable, "-c", script],
         env=os.environ | settings,

@@ -1,22 +1,29 @@
 """How the work-items of a group share a kernel's points, its folds, and what those read."""
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from derivant.expressions.index import Axis, Index, axes_of, covering, fixed
 from derivant.expressions.interning import postorder
-from derivant.expressions.scalar import Fold, Load, Scalar, walk
+from derivant.expressions.scalar import Apply, Fold, Load, Scalar, walk
 from derivant.optimize.schedule.kernel import Kernel, Store, task_axis
 from derivant.optimize.schedule.nests import Block, Loop, define
 from derivant.optimize.schedule.target import Target
 
 # Shorter folds are not worth a barrier.
 MIN_SHARED_FOLD = 16
-# This many neighbouring work-items read memory together.
-_WARP = 32
-# (Most scalars in a kernel, how many points along each side a work-item then keeps.)
-_REGISTERS = [(40, 4), (160, 2)]
+# This many neighbouring work-items read memory together, and this many waste none of a transfer.
+_WARP, _SECTOR = 32, 8
+# A compute unit needs this many groups at once to hide the latency of memory.
+_RESIDENT_GROUPS = 4
+# Work-items that share a fold each take at least this many of its steps, if there is other work.
+_MIN_STEPS = 4
+# A work-item's points may hold this many totals, and their fold this many scalars.
+_MAX_TOTALS, _MAX_FOLD_LENGTH = 32, 320
+# The code after a fold is repeated for each point, up to this many scalars in all.
+_MAX_LENGTH = 1600
 
 
 class Side(NamedTuple):
@@ -40,14 +47,16 @@ class Side(NamedTuple):
 
 
 class Tiling(NamedTuple):
-    """`width` neighbouring work-items share each point's folds; `sides` go from fast to slow.
+    """`width` work-items share each point's folds; `sides` go from fast to slow.
 
-    If it `stages`, the first sides are the columns and rows, each of one axis.
+    Those work-items are neighbours, unless it `is_interleaved`: then neighbours have neighbouring
+    points. If it `stages`, the first sides are the columns and rows, each of one axis.
     """
 
     sides: tuple[Side, ...]
     width: int = 1
     stages: bool = False
+    is_interleaved: bool = False
 
     @property
     def tiles(self) -> int:
@@ -150,18 +159,29 @@ def _staging(kernel: Kernel, loop: Loop, target: Target) -> Tiling | None:
     if columns * math.prod(axis.extent for axis in axes[1:]) * 4 < target.group_size:
         return None
     items = [columns, target.group_size // columns] if others else [target.group_size]
-    size = len(walk(store.value for store in kernel.stores))
-    most = next((count for longest, count in _REGISTERS if size <= longest), 1)
     batch = Side(tuple(axis for axis in others if axis not in axes))
-    while True:
-        sides = [
-            Side((axis,), n, min(most, _power_above(covering(axis.extent, n))) if reuse else 1)
-            for axis, n, reuse in zip(axes, items, alike)
-        ]
-        tiling = Tiling((*sides, batch), stages=True)
-        if most == 1 or tiling.tiles >= 2 * target.cores:
-            return tiling
-        most //= 2
+    most = min(
+        _MAX_TOTALS // len(loop.folds),
+        _MAX_FOLD_LENGTH // len(walk(loop.folds)),
+        _MAX_LENGTH // len(walk(store.value for store in kernel.stores)),
+    )
+    options = [
+        [Side((axis,), n, k) for k in (1, 2, 4) if k == 1 or (reuse and n * k < 2 * axis.extent)]
+        for axis, n, reuse in zip(axes, items, alike)
+    ]
+    tilings = [
+        Tiling((*sides, batch), stages=True)
+        for sides in itertools.product(*options)
+        if math.prod(side.registers for side in sides) <= max(most, 1)
+    ]
+    return min(tilings, key=lambda tiling: _duration(tiling, loop, target))
+
+
+def _duration(tiling: Tiling, loop: Loop, target: Target) -> float:
+    """For one step of the fold: a compute unit's tiles, by their arithmetic and their reads."""
+    counts = [side.registers for side in tiling.sides[:-1]]
+    arithmetic = sum(isinstance(x, Apply) for x in walk(loop.folds)) / len(loop.folds)
+    return covering(tiling.tiles, target.cores) * (math.prod(counts) * arithmetic + 4 * sum(counts))
 
 
 def is_scattered(kernel: Kernel) -> bool:
@@ -171,20 +191,27 @@ def is_scattered(kernel: Kernel) -> bool:
     return any(store.index.axes - task or store.index.sources for store in stores)
 
 
-def tile(kernel: Kernel, target: Target) -> Tiling | None:
-    """None if each of the kernel's tasks is for a lone work-item."""
+def tile(kernel: Kernel, target: Target, is_compact: bool = False) -> Tiling | None:
+    """None if each task is for a lone work-item. A compact tiling is for one group to run."""
     if is_scattered(kernel) or (kernel.operations < target.parallel_work and kernel.tasks == 1):
         return None
     axes, points = axes_of(kernel.domain), math.prod(kernel.domain)
     loops = _shared_loops(define([store.value for store in kernel.stores], frozenset(axes), set()))
     longest, width = max(loops, key=lambda loop: loop.axis.extent, default=None), 1
+    is_interleaved = False
     if longest:
-        if axes and (tiling := _staging(kernel, longest, target)):
+        if axes and (
+            tiling := _staging(kernel, longest, target._replace(cores=1) if is_compact else target)
+        ):
             return tiling
-        spare = target.cores * target.group_size // points
-        is_contiguous = runs_along(longest.folds, longest.axis, axes[-1:])
-        wanted = max(spare, _WARP) if is_contiguous else spare if points < _WARP else 1
-        width = power_below(min(wanted, longest.axis.extent, target.group_size))
+        steps, size = longest.axis.extent, target.group_size
+        is_interleaved = points > 1 and not runs_along(longest.folds, longest.axis, axes[-1:])
+        spare = size * (1 if is_compact else _RESIDENT_GROUPS * target.cores) // points
+        if is_interleaved:
+            width = min(spare, size // min(_power_above(points), _SECTOR))
+        else:
+            width = min(spare if is_compact else max(spare, _WARP), size)
+        width = power_below(min(width, steps // _MIN_STEPS))
     if points * width == 1 and kernel.tasks == 1:
         return None
-    return Tiling((Side(axes, target.group_size // width),), width)
+    return Tiling((Side(axes, target.group_size // width),), width, is_interleaved=is_interleaved)
