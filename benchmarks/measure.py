@@ -25,7 +25,10 @@ from .workload import Contender
 
 # Imported before the clock starts, with what each library would import on first use.
 IMPORTS = {
-    "derivant": ["derivant", "pyopencl", "sympy", "networkx", "opt_einsum", "scipy.linalg"],
+    "derivant": [
+        *["derivant", "derivant.backends.native.execution", "derivant.backends.opencl.queueing"],
+        *["sympy", "networkx", "opt_einsum", "scipy.linalg", "platformdirs", "psutil"],
+    ],
     "jax": ["jax"],
     "jax-asdex": ["jax", "asdex"],
     "torch": ["torch", "torch.func", "torch._dynamo", "torch._inductor.compile_fx"],

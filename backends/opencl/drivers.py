@@ -69,9 +69,14 @@ def refuse_after_fork() -> None:
         )
 
 
+@cache
+def _has_gpu_file() -> bool:
+    return any(map(glob.glob, _GPU_FILES))
+
+
 def may_have_gpu() -> bool:
     """Without starting OpenCL, which is slow: on Linux, every GPU has a device file."""
-    return not is_forked() and (sys.platform != "linux" or any(map(glob.glob, _GPU_FILES)))
+    return not is_forked() and (sys.platform != "linux" or _has_gpu_file())
 
 
 def _register_intel_runtime() -> None:
