@@ -17,12 +17,17 @@ from derivant import trees
 from derivant.arrays.constants import graph_dtype
 from derivant.backends import Program, choice, memory
 from derivant.backends.opencl import drivers
+from derivant.backends.settling import Settler
 from derivant.calling import nans, shortcuts
 from derivant.calling.compiled import Compiled
 from derivant.calling.shortcuts import clean
 from derivant.calling.specialisation import Specialisation
 from derivant.expressions.errors import DerivantError
 from derivant.expressions.index import Shape
+
+# Importing pyopencl is slow, and calls on the host do without it.
+lazy from derivant.backends.opencl.nan_search import nan_search
+lazy from derivant.backends.opencl.queueing import device_memory
 
 if TYPE_CHECKING:
     from derivant.backends.opencl.device_memory import DeviceMemory
@@ -66,8 +71,6 @@ def _is_device_array(leaf: Any) -> bool:
 
 
 def _home(array: Any) -> DeviceMemory:
-    from derivant.backends.opencl.queueing import device_memory
-
     device = array.queue.device if array.queue else array.context.devices[0]
     return device_memory(drivers.described(device), array.context)
 
@@ -77,8 +80,6 @@ def _on_host(array: Any) -> np.ndarray:
 
 
 def _on_device(array: Any) -> Any:
-    from derivant.backends.opencl.queueing import device_memory
-
     if trees.is_remote(array):
         return array
     device = max(choice.matching_devices(), key=lambda device: device.kind == "gpu")
@@ -216,7 +217,7 @@ def specialise(
 
 
 def _start(found: Specialisation, arguments: Sequence) -> list:
-    """The arrays that the program writes. Only host libraries and index checks make it wait."""
+    """The arrays that the program writes. Only host libraries and checks make it wait."""
     program, home = found.program, _memory_of(found)
     arrays = [x.value() if isinstance(x, _Later) else x for x in arguments]
     stay = [isinstance(x, _Later) and home is not None and x.home is home for x in arguments]
@@ -232,9 +233,20 @@ def _run(program: Program, home: DeviceMemory | None, arrays: Sequence) -> list:
     else:
         outputs = [memory.POOL.empty(shape, dtype) for shape, dtype in program.signature.arrays]
         program.executable.run(arrays, outputs)
+    if program.settle:
+        outputs = _settled(program.settle, home, arrays, outputs)
     if program.signature.checks:
         program.check(_on_host(outputs[-1]))
     return outputs
+
+
+def _settled(settle: Settler, home: DeviceMemory | None, arrays: Sequence, outputs: list) -> list:
+    """The outputs, with limits in place of the NaNs at singular points. That is the host's work."""
+    if home and not nan_search(home)([outputs[k] for k in settle.derivatives]):
+        return outputs
+    written = [*map(_on_host, outputs)]
+    settle([*map(_on_host, arrays)], written)
+    return [*map(home.copy_of, written)] if home else written
 
 
 @cache

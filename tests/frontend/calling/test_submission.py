@@ -91,6 +91,18 @@ def test_an_index_on_the_device_can_fix_a_pattern(gpu_backend):
         np.testing.assert_allclose(found, np.diag(2 * X[:5])[k])
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_singular_points_get_their_limits_on_a_device(dtype, backend):
+    f = dv.grad(lambda x: np.sum(np.sqrt(np.sum(x * x, axis=1)) ** 3))
+    smooth = X[:600].reshape(300, 2).astype(dtype)
+    singular = np.concatenate([smooth[1:], np.zeros((1, 2), dtype)])
+    for x in (smooth, singular, singular, smooth):
+        expected = 3 * np.linalg.norm(x, axis=1, keepdims=True) * x
+        np.testing.assert_allclose(f.submit(x).result(), expected, 1e-5)
+        if dv.devices():
+            np.testing.assert_allclose(f(dv.to_device(x)).get(), expected, 1e-5)
+
+
 def test_threads_share_a_device(gpu_backend):
     f, found = dv.jit(lambda x: np.cumsum(x) + x.sum()), {}
 
