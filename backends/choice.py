@@ -42,8 +42,8 @@ def _demands(graph: Sequence[Node]) -> tuple[float, float, float]:
     for node in graph:
         if isinstance(node, Scan):
             step = _demands(walk(node.body.outputs))
-            work, moved = work + node.length * step[0], moved + node.length * step[1]
-            trips += node.length * (1 + step[2])
+            work, moved = work + node.likely_length * step[0], moved + node.likely_length * step[1]
+            trips += node.likely_length * (1 + step[2])
         elif isinstance(node, Call):
             moved, trips = moved + sum(map(_bytes, (node, *node.operands))), trips + 1
         elif _entries(node) * 8 < node.size or (node.shape and sparse.intersection(node.operands)):

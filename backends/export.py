@@ -9,7 +9,7 @@ import numpy as np
 
 from derivant.backends.generation import Generated
 from derivant.backends.lowering.instructions import stored_dtype
-from derivant.backends.module import Action, HostLoop, Launch, Module, unrolled
+from derivant.backends.module import Action, HostLoop, Launch, LibraryCall, Module, every_action
 from derivant.backends.program import Program
 from derivant.backends.rendering.c99 import C
 from derivant.backends.rendering.c_family import CFamily
@@ -81,8 +81,8 @@ def _generated(
 ) -> Generated:
     outputs = [array.node for array in arrays if array.role != "input"]
     generated = Generated(program.inputs, outputs, target, language)
-    launches = unrolled(generated.module.actions, once=True)
-    if calls := {action.name for action in launches if not isinstance(action, Launch)}:
+    launches = every_action(generated.module.actions)
+    if calls := {action.name for action in launches if isinstance(action, LibraryCall)}:
         (node,) = next(kernel.nodes for kernel in generated.kernels if kernel.name in calls)
         assert isinstance(node, Call)
         raise DerivantError(
@@ -171,7 +171,10 @@ def _header(name: str, arrays: Sequence[_Array], module: Module) -> str:
 def _calls(actions: Sequence[Action]) -> Iterator[str]:
     for action in actions:
         if isinstance(action, HostLoop):
-            yield f"for (int64_t pass = 0; pass < {action.times}; pass++) {{"
+            if (view := action.condition) is not None:
+                yield f"while (blocks[{view.block}][{view.offset}]) {{"
+            else:
+                yield f"for (int64_t pass = 0; pass < {action.times}; pass++) {{"
             yield from [*[f"  {line}" for line in _calls(action.actions)], "}"]
         elif isinstance(action, Launch):
             yield f"for (int64_t k = 0; k < {action.tasks}; k++) {action.name}(blocks, k);"
@@ -206,7 +209,10 @@ def to_c(program: Program, name: str) -> dict[str, bytes]:
 
 def _step(action: Action) -> dict[str, Any]:
     if isinstance(action, HostLoop):
-        return {"repeat": action.times, "steps": [*map(_step, action.actions)]}
+        steps, view = [*map(_step, action.actions)], action.condition
+        if view is None:
+            return {"repeat": action.times, "steps": steps}
+        return {"while": {"buffer": view.block, "offset": view.offset}, "steps": steps}
     assert isinstance(action, Launch)
     if len(action.blocks) > _MAX_ARGUMENTS:
         raise DerivantError(

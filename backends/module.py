@@ -55,19 +55,33 @@ class LibraryCall(NamedTuple):
 class HostLoop(NamedTuple):
     times: int
     actions: Sequence[Action]
+    # If it has one, the loop ends early when this byte is 0 before a pass.
+    condition: BlockView | None = None
 
 
 Action = Launch | LibraryCall | HostLoop
 
 
-def unrolled(actions: Sequence[Action], once: bool = False) -> Iterator[Launch | LibraryCall]:
-    """The actions in the order they run; or each just `once`."""
+def every_action(actions: Sequence[Action]) -> Iterator[Action]:
+    """Each just once, loops included."""
     for action in actions:
+        yield action
         if isinstance(action, HostLoop):
-            for _ in range(1 if once else action.times):
-                yield from unrolled(action.actions, once)
-        else:
+            yield from every_action(action.actions)
+
+
+def unrolled(
+    actions: Sequence[Action], holds: Callable[[BlockView], object]
+) -> Iterator[Launch | LibraryCall]:
+    """The actions in the order they run. `holds` reads a condition, once all before it is done."""
+    for action in actions:
+        if not isinstance(action, HostLoop):
             yield action
+            continue
+        for _ in range(action.times):
+            if action.condition and not holds(action.condition):
+                break
+            yield from unrolled(action.actions, holds)
 
 
 class Module(NamedTuple):
@@ -85,4 +99,4 @@ class Module(NamedTuple):
 
 
 def launches(module: Module) -> list[Launch]:
-    return [x for x in unrolled(module.actions, once=True) if isinstance(x, Launch)]
+    return [x for x in every_action(module.actions) if isinstance(x, Launch)]

@@ -1,8 +1,7 @@
 """The back end that needs no compiler: it evaluates the optimized graph with NumPy."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Collection, Sequence
 from functools import partial, reduce
-from typing import Any
 
 import numpy as np
 
@@ -43,11 +42,12 @@ def in_blocks(outputs: Sequence[Node]) -> Sequence[Node]:
 
 
 class Interpreter:
-    direct: Callable[..., Any] | None = None
-
     def __init__(self, inputs: Sequence[Variable], outputs: Sequence[Node]) -> None:
         self.inputs, self.evaluator = inputs, Evaluator(in_blocks(outputs))
         self.workspace_bytes = self.evaluator.peak_bytes
+
+    def direct(self, watched: Collection[int]) -> None:
+        return None
 
     def run(self, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> None:
         for output, value in zip(outputs, self.evaluator(dict(zip(self.inputs, inputs)))):

@@ -1,6 +1,7 @@
 """A compiled graph: arrays in, arrays and sparse matrices out."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -58,17 +59,13 @@ class Program:
     @property
     def direct(self) -> Callable[..., Any] | None:
         """As the executable's: from the arguments themselves to the results, or NotImplemented."""
-        direct = self.executable.direct
-        return direct if (self._is_plain and not self.settle) or not direct else self._call_directly
+        direct = self.executable.direct(self.settle.derivatives if self.settle else ())
+        return direct if self._is_plain or not direct else partial(self._call_directly, direct)
 
-    def _call_directly(self, *arguments: Any) -> Any:
-        outputs = self.executable.direct(*arguments)  # type: ignore[misc]
-        if outputs is NotImplemented:
+    def _call_directly(self, direct: Callable[..., Any], *arguments: Any) -> Any:
+        if (outputs := direct(*arguments)) is NotImplemented:
             return outputs
-        outputs = outputs if len(self.signature.arrays) > 1 else [outputs]
-        if self.settle and self.settle.is_needed(outputs):
-            return NotImplemented
-        results = self.results(outputs)
+        results = self.results(outputs if len(self.signature.arrays) > 1 else [outputs])
         return results[0] if len(results) == 1 else tuple(results)
 
     @property

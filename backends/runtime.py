@@ -1,6 +1,6 @@
 """What a back end provides."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -13,8 +13,12 @@ from derivant.optimize.schedule.target import Target
 
 class Executable(Protocol):
     workspace_bytes: int
-    # Takes the arguments themselves and returns the results, or NotImplemented if they do not fit.
-    direct: Callable[..., Any] | None
+
+    def direct(self, watched: Collection[int]) -> Callable[..., Any] | None:
+        """A function from the arguments themselves to the outputs, if there can be one.
+
+        That gives NotImplemented if they do not fit, or if an output that is `watched` has a NaN.
+        """
 
     def run(self, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> None:
         """Fill the outputs, which overlap neither the inputs nor each other."""

@@ -11,6 +11,7 @@ from numpy.lib.stride_tricks import as_strided
 from derivant.computations.build import is_total
 from derivant.computations.limits import admit
 from derivant.computations.nodes import (
+    UNBOUNDED,
     Call,
     Constant,
     Coordinate,
@@ -25,6 +26,7 @@ from derivant.computations.nodes import (
     Sum,
     Tag,
 )
+from derivant.computations.stopping import is_running
 from derivant.expressions import functions as fn
 from derivant.expressions import tables
 from derivant.expressions.equations import invert
@@ -96,7 +98,10 @@ def _scan(node: Scan, operands: Sequence[np.ndarray], kind: type[Evaluator]) -> 
     stacks = [
         np.empty((node.length, *y.shape), kind.storage(y)) for y in body.outputs[body.carries :]
     ]
+    test = kind([is_running(body.outputs)]) if node.length == UNBOUNDED else None
     for t in range(node.length)[:: -1 if node.reverse else 1]:
+        if test and not test(dict(zip(body.inputs, [*carries, *rest])))[0]:
+            break
         rows = [x[t, ...] for x in rest[: body.sequences]]
         results = step(dict(zip(body.inputs, [*carries, *rows, *rest[body.sequences :]])))
         carries = results[: body.carries]

@@ -6,6 +6,9 @@ out of each what is not part of its recurrence.
 
 import math
 from collections.abc import Collection, Mapping, Sequence
+from itertools import accumulate, compress
+
+import numpy as np
 
 from derivant.computations import build, layout, terms
 from derivant.computations.batching import batch
@@ -20,7 +23,18 @@ from derivant.computations.delta import active_nodes, backward, forward, pushed
 from derivant.computations.loop_columns import Columns
 from derivant.computations.loops import Loop, parts, scan
 from derivant.computations.merging import presence
-from derivant.computations.nodes import Body, Gather, Map, Node, Scan, Tag, Variable, walk
+from derivant.computations.nodes import (
+    UNBOUNDED,
+    Body,
+    Gather,
+    Map,
+    Node,
+    Scan,
+    Tag,
+    Variable,
+    walk,
+)
+from derivant.computations.open_loops import WayBack
 from derivant.computations.terms import Term, Terms
 from derivant.expressions import functions as fn
 from derivant.expressions.formula import BOOL
@@ -35,6 +49,8 @@ _MIN_CHECKPOINTED = 9
 _MAX_SAVED_RATIO = 32
 # A fixed operand that is broadcast this many times is shared by the members of a batch.
 _MIN_COPIES = 8
+# Carrying this many tangents costs less than the way back through a loop that stops by itself.
+_MAX_TANGENTS = 16
 
 
 def _as_terms(value: Node, mask: Node | None) -> Terms:
@@ -189,10 +205,62 @@ def _checkpointed(
     return {k: _dense(delta, x) for (k, x), delta in zip(chosen.items(), pulled)}
 
 
+def _by_tangents(
+    node: Scan, seeds: Mapping[int, Cotangent], wanted: Sequence[bool]
+) -> dict[int, Cotangent]:
+    """As `_cotangents`, from a loop that carries a tangent for each entry of the operands."""
+    chosen = {k: x for k, x in enumerate(node.operands) if wanted[k]}
+    size = sum(x.size for x in chosen.values())
+    directions, firsts = {}, accumulate([x.size for x in chosen.values()], initial=0)
+    spans = {k: (first, x) for (k, x), first in zip(chosen.items(), firsts)}
+    given = {k: build.placeholder(x.shape, x.dtype) for k, x in chosen.items()}
+    for k, (first, x) in spans.items():
+        units = np.eye(size, x.size, -first, x.dtype).reshape(size, *x.shape)
+        directions[given[k]] = build.constant(units)
+    pushed, products = _tangents(node, given), []
+    for k, (value, mask) in seeds.items():
+        if k in pushed:
+            product = build.apply(fn.multiply, value, pushed[k])
+            product = build.apply(fn.mask, mask, product) if mask else product
+            products.append(build.total(product, range(product.ndim)))
+    products = [build.cast(x, np.result_type(*[y.dtype for y in products])) for x in products]
+    (flat,) = batch([build.add_all(products)], directions, size) if products else (None,)
+    return {
+        k: (
+            build.cast(layout.reshape(layout.block(flat, [first], (x.size,)), x.shape), x.dtype),
+            None,
+        )
+        for k, (first, x) in spans.items()
+        if flat
+    }
+
+
+def _through_open_loop(
+    node: Scan, seeds: Mapping[int, Cotangent], wanted: Sequence[bool]
+) -> dict[int, Cotangent]:
+    """As `_cotangents`, for a loop that stops by itself."""
+    way, ahead, count = WayBack(node), Loop(node.length, False), node.body.carries
+    inputs, _ = ahead.include(node, distinct=True)
+    active = ahead.reached([x for x, is_wanted in zip(inputs, wanted) if is_wanted], active_nodes)
+    lasts = {x: seeds.get(k) or _dense([], x) for k, x in enumerate(inputs[:count]) if x in active}
+    ends = [x for x in inputs if x in active]
+    found, pulled = _step_back(way.loop, dict(zip(inputs, way.block(inputs))), lasts, [], ends)
+    for x in [x for x in ends if x in ahead.fixed]:
+        value, mask = pulled[x]
+        found[x] = _accumulator(way.loop, value), mask and _accumulator(way.loop, mask)
+    pairs = {k: found[x] for k, x in enumerate(inputs) if wanted[k] and x in found}
+    finals = [y for pair in pairs.values() for y in pair if y]
+    last = dict(zip(finals, way.close(dict(zip(inputs, way.state)) | ahead.fixed, finals)))
+    return {k: (last[y], mask and last[mask]) for k, (y, mask) in pairs.items()}
+
+
 def _cotangents(
     node: Scan, seeds: Mapping[int, Cotangent], wanted: Sequence[bool]
 ) -> dict[int, Cotangent]:
     """The cotangents of the wanted operands, by position, given those of some results."""
+    if node.length == UNBOUNDED:
+        is_narrow = sum(x.size for x in compress(node.operands, wanted)) <= _MAX_TANGENTS
+        return (_by_tangents if is_narrow else _through_open_loop)(node, seeds, wanted)
     ahead, back = Loop(node.length, node.reverse), Loop(node.length, not node.reverse)
     inputs, outputs = ahead.include(node, distinct=True)
     back.stacks, back.fixed = dict(ahead.stacks), ahead.fixed

@@ -19,6 +19,8 @@ from derivant.expressions.index import Index, IndexMap, Shape, axes_read
 from derivant.expressions.interning import Data, Interned, number, postorder
 
 MAX_RANK = 48
+# The length of a loop that stops by itself.
+UNBOUNDED = 2**62
 MAX_TRACED_NODES = 1_000_000
 
 
@@ -250,6 +252,11 @@ class Scan(Node):
     def __init__(self, operands: tuple[Node, ...], body: Body, length: int, reverse: bool) -> None:
         super().__init__(operands, (), np.dtype(float))
         self.body, self.length, self.reverse, self.is_static = body, length, reverse, False
+
+    @property
+    def likely_length(self) -> int:
+        """For estimates of work. One that stops by itself counts as a few dozen steps."""
+        return 32 if self.length == UNBOUNDED else self.length
 
     def with_step(self, outputs: Sequence[Node]) -> Scan:
         """The same loop, with other formulas for the outputs of its body."""

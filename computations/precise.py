@@ -188,7 +188,7 @@ def cost(roots: Sequence[Node]) -> float:
     total = 0.0
     for node in walk(roots):
         if isinstance(node, Scan):
-            total += node.length * cost(node.body.outputs)
+            total += node.likely_length * cost(node.body.outputs)
         elif isinstance(node, Call) and node.routine not in routines.ON_ANY_NUMBERS:
             if node.routine.name not in _ON_MATRICES:
                 return np.inf

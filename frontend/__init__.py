@@ -45,6 +45,7 @@ from derivant.transforms.derivatives import (
     vjp,
     vmap,
 )
+from derivant.transforms.while_loops import while_loop
 
 if TYPE_CHECKING:
     from derivant.calling.exporting import export
@@ -117,6 +118,7 @@ __all__ = [
     "variable",
     "vjp",
     "vmap",
+    "while_loop",
 ]
 
 

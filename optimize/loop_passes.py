@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 
 from derivant.computations import build
 from derivant.computations.loops import Loop
-from derivant.computations.nodes import Node, Part, Scan, Variable, attributed, walk
+from derivant.computations.nodes import UNBOUNDED, Node, Part, Scan, Variable, attributed, walk
 from derivant.optimize.loop_motion import close_lean, count_steps, hoist
 from derivant.optimize.pipeline import simplify, values_only
 
@@ -115,6 +115,8 @@ def _merge_twins(roots: Sequence[Node]) -> list[Node]:
 
 
 def _close_with_motion(loop: Loop, finals: Sequence[Node], stacked: Sequence[Node]) -> list[Node]:
+    if loop.length == UNBOUNDED:  # It has no rows to move work into.
+        return loop.close(finals, stacked)
     return close_lean(loop, finals, count_steps(loop, hoist(loop, stacked)))
 
 

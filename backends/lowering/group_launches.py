@@ -3,7 +3,7 @@
 A launch takes microseconds, and a barrier inside one a small part of that.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property, partial
 
 import numpy as np
@@ -15,18 +15,12 @@ from derivant.backends.lowering.stores import StoreEmitter
 from derivant.backends.lowering.work_items import lower_for_groups
 from derivant.expressions import functions as fn
 from derivant.optimize.schedule.gpu.work_groups import Tiling, tile
-from derivant.optimize.schedule.kernel import Kernel, Repeat, Step, leaves
+from derivant.optimize.schedule.kernel import Kernel, Repeat, Step, leaves, loops
 
 # One group does this many tiles in turn, or this many operations, in about the time of a launch.
 _FEW_TILES, _FEW_OPERATIONS = 3, 2**16
 # A work-item is slow, and a system with a screen stops a kernel that runs for seconds.
 _MAX_UNINTERRUPTED = 2**24
-
-
-def _loops(steps: Sequence[Step]) -> Iterator[Repeat]:
-    for step in steps:
-        if isinstance(step, Repeat):
-            yield from [step, *_loops(step.steps)]
 
 
 def _tasks(kernel: Kernel, tiling: Tiling | None) -> int:
@@ -38,7 +32,7 @@ class GroupLauncher(Launcher):
     def _compact(self) -> dict[Kernel, Tiling | None]:
         """Tilings for the loops that one group runs sooner than the host launches their steps."""
         found: dict[Kernel, Tiling | None] = {}
-        for loop in _loops(self.plan.steps):
+        for loop in loops(self.plan.steps):
             steps = list(leaves([loop]))
             own = {x: tile(x, self.target, is_compact=True) for x in steps if isinstance(x, Kernel)}
             tiles, work = sum(map(_tasks, own, own.values())), sum(x.operations for x in own)
@@ -97,7 +91,7 @@ class GroupLauncher(Launcher):
         block = partial(out.once, Op.BLOCK, (), dtype=BYTE)
         for step in steps:
             if isinstance(step, Repeat) and not self._is_serial(step):
-                with out.counting(0, step.count, nests=True):
+                with self._passes(out, step, out.whole(min(step.count, 2**30)), block):
                     self._in_turn(out, step.steps, arrays, is_first)
             elif isinstance(step, Kernel) and self.bodies[step].group_size > 1:
                 pointers = self._pointers(out, step, block)

@@ -2,7 +2,8 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
@@ -11,7 +12,9 @@ from derivant.backends.lowering.instructions import BYTE, Access, Function, Inst
 from derivant.backends.lowering.loop_nests import NestEmitter
 from derivant.backends.lowering.stores import StoreEmitter
 from derivant.backends.module import Action, BlockView, HostLoop, Launch, LibraryCall
+from derivant.expressions import functions as fn
 from derivant.expressions.formula import INDEX
+from derivant.expressions.index import covering
 from derivant.optimize.schedule.kernel import (
     BufferView,
     HostCall,
@@ -20,6 +23,7 @@ from derivant.optimize.schedule.kernel import (
     Schedule,
     Step,
     leaves,
+    loops,
     operations_of,
 )
 from derivant.optimize.schedule.target import Target
@@ -30,6 +34,9 @@ _MAX_INLINED_LENGTH = 600
 _MIN_SHARED_LENGTH = 40
 # A loop returns to the host after this many operations, so that Ctrl-C can stop it.
 _MAX_UNINTERRUPTED = 2**29
+
+# A loop that may end at any pass counts as work done, so its launches are far shorter.
+_OPEN_OPERATIONS = 2**16
 
 BlockPointer = Callable[[int], Instruction]
 
@@ -108,6 +115,21 @@ class Launcher:
         self.functions[function] = None
         out.emit(Op.CALL, arguments, function)
 
+    @contextmanager
+    def _passes(
+        self, out: Emitter, loop: Repeat, most: Instruction, block: BlockPointer
+    ) -> Iterator[None]:
+        counter = out.emit(Op.LOOP, [out.whole(0), most], (1, True), out.index_dtype)
+        with out.scope():
+            if loop.condition:
+                k, offset = self.plan.addresses[loop.condition]
+                pointer = out.pointer_into(block(k), offset, BYTE, Access.READ)
+                flag = out.emit(Op.LOAD, [pointer, out.whole(0)], 0, BYTE)
+                with out.only_if(out.apply(fn.equal, flag, out.constant(0, BYTE))):
+                    out.emit(Op.SKIP, [counter, most])
+            yield
+        out.emit(Op.END)
+
     def _recurrence(self, loop: Repeat) -> Function:
         """A function of the blocks and of how many passes to make."""
         if id(loop.steps) not in self._recurrences:
@@ -116,7 +138,7 @@ class Launcher:
                 k: out.detached(Op.PARAMETER, BYTE, Access.BLOCK) for k in self.blocks([loop])
             }
             passes = out.detached(Op.PARAMETER, INDEX)
-            with out.counting(0, passes):
+            with self._passes(out, loop, passes, blocks.__getitem__):
                 for step in loop.steps:
                     self._call(out, step, blocks.__getitem__, out.whole(0))
             self._recurrences[id(loop.steps)] = Function(
@@ -190,8 +212,15 @@ class Launcher:
         if isinstance(step, Kernel):
             return [] if self._can_share([step]) else [self._launch([step])]
         passes = self._most_operations(step) // max(operations_of(step.steps), 1)
-        if not self._can_share([step]) or not passes:
-            return [HostLoop(step.count, self.actions(step.steps))]
+        condition = step.condition and self._view(BufferView(step.condition, 0, (), ()))
+        # Only from the host can a loop be interrupted while one inside it never ends.
+        is_held_up = self.target.has_cheap_launches and any(x.condition for x in loops(step.steps))
+        if not self._can_share([step]) or not passes or is_held_up:
+            return [HostLoop(step.count, self.actions(step.steps), condition)]
+        if condition:
+            if self.target.has_cheap_launches:
+                passes = covering(_OPEN_OPERATIONS, operations_of(step.steps))
+            return [HostLoop(step.count, [self._launch([replace(step, count=passes)])], condition)]
         if passes >= step.count:
             return []
         rounds, rest = divmod(step.count, passes)

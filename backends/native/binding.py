@@ -1,21 +1,23 @@
 """The two functions through which Python calls native code, at the cost of a built-in.
 
 They serve every program, and are steered by tables. A row of a program's table is an entry point,
-its tasks and its operations; or 0, a number of passes, and how many rows each pass runs.
+its tasks and its operations; or 0, a number of passes, how many rows each pass runs, and the block
+and offset of a condition, if the block is not -1.
 """
 
 import ctypes
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from ctypes import Structure, c_char_p, c_int, c_int64, c_void_p, py_object
 from typing import Any
 
 import numpy as np
 
-from derivant.backends.module import Module
+from derivant.backends.module import HostLoop, Module, every_action
 from derivant.backends.native import layouts
 from derivant.backends.native.layouts import ArrayLayout, FloatLayout, ObjectLayout
 from derivant.backends.native.machine_code import Code, shared_code
+from derivant.backends.native.nan_search import nan_finder
 
 # Larger results come from the pool, and a larger workspace does not belong on the stack.
 _MAX_DIRECT_BYTES = 2**16
@@ -31,9 +33,12 @@ def _words(names: str) -> list[tuple[str, Any]]:
 
 
 class _Form(Structure):
-    """An argument or a result. A number may stand for an argument, if its type is named here."""
+    """An argument or a result. A number may stand for an argument, if its type is named here.
 
-    _fields_ = _words("dtype rank shape float float64 int")
+    A result in which the function `finds_nan` does so makes the call decline.
+    """
+
+    _fields_ = _words("dtype rank shape float float64 int finds_nan size")
 
 
 class _Plan(Structure):
@@ -76,14 +81,15 @@ define internal i64 @run(ptr %rows, i64 %length, ptr %blocks, i64 %done, ptr %th
 start:
   br label %test
 test:
-  %k = phi i64 [0, %start], [%past, %pass], [%next, %launched], [%next, %poll]
-  %work = phi i64 [%done, %start], [%so_far, %pass], [%more, %launched], [0, %poll]
+  %k = phi i64 [0, %start], [%past, %pass], [%past, %condition], [%next, %launched], [%next, %poll]
+  %work = phi i64 [%done, %start], [%so_far, %pass], [%so_far, %condition],
+    [%more, %launched], [0, %poll]
   %has_row = icmp slt i64 %k, %length
   br i1 %has_row, label %read, label %end
 end:
   ret i64 %work
 read:
-  %row = getelementptr [3 x i64], ptr %rows, i64 %k
+  %row = getelementptr [5 x i64], ptr %rows, i64 %k
   %entry = load ptr, ptr %row
   {_item("count", "i64", "row", "1")}
   {_item("amount", "i64", "row", "2")}
@@ -95,9 +101,19 @@ pass:
   %passes = phi i64 [0, %read], [%passes.next, %inner]
   %so_far = phi i64 [%work, %read], [%after, %inner]
   %has_pass = icmp slt i64 %passes, %count
-  br i1 %has_pass, label %inner, label %test
+  br i1 %has_pass, label %loop, label %test
+loop:
+  {_item("block", "i64", "row", "3")}
+  %is_counted = icmp slt i64 %block, 0
+  br i1 %is_counted, label %inner, label %condition
+condition:
+  {_item("memory", "ptr", "blocks", "%block")}
+  {_item("offset", "i64", "row", "4")}
+  {_item("byte", "i8", "memory", "%offset")}
+  %holds = icmp ne i8 %byte, 0
+  br i1 %holds, label %inner, label %test
 inner:
-  %body = getelementptr i64, ptr %row, i64 3
+  %body = getelementptr i64, ptr %row, i64 5
   %after = call i64 @run(ptr %body, i64 %amount, ptr %blocks, i64 %so_far, ptr %thread)
   %passes.next = add i64 %passes, 1
   %was_stopped = icmp slt i64 %after, 0
@@ -299,10 +315,25 @@ ready:
   br i1 %is_brief, label %brief, label %long
 brief:
   call i64 @run(ptr %rows, i64 %length, ptr %blocks, i64 0, ptr null)
-  br label %done
+  br label %watch
 long:
   %is_done = call i1 @run_unlocked(ptr %rows, i64 %length, ptr %blocks)
-  br i1 %is_done, label %done, label %release
+  br i1 %is_done, label %watch, label %release
+watch:
+  %w = phi i64 [%inputs, %brief], [%inputs, %long], [%w.next, %look], [%w.next, %scan]
+  %w.next = add i64 %w, 1
+  %has_result = icmp slt i64 %w, %arrays
+  br i1 %has_result, label %look, label %done
+look:
+  %watched = getelementptr [{ctypes.sizeof(_Form)} x i8], ptr %forms, i64 %w
+  {_read("finds_nan", "ptr", "watched", _Form.finds_nan)}
+  %is_unwatched = icmp eq ptr %finds_nan, null
+  br i1 %is_unwatched, label %watch, label %scan
+scan:
+  {_read("size", "i64", "watched", _Form.size)}
+  {_item("values", "ptr", "blocks", "%w")}
+  %has_nan = call i1 %finds_nan(ptr %values, i64 %size)
+  br i1 %has_nan, label %release, label %watch
 done:
   %results = getelementptr ptr, ptr %held, i64 %inputs
   %is_single = icmp eq i64 %outputs, 1
@@ -326,9 +357,13 @@ fill:
 filled:
   ret ptr %tuple
 release:
-  %i = phi i64 [%inputs, %result], [%inputs, %long], [%inputs, %several], [%i.next, %drop]
+  %i = phi i64 [%inputs, %result], [%inputs, %long], [%inputs, %several],
+    [%inputs, %scan], [%i.next, %drop]
+  %declines = phi i1 [0, %result], [0, %long], [0, %several], [1, %scan], [%declines, %drop]
   %is_held = icmp slt i64 %i, %k
-  br i1 %is_held, label %drop, label %failed
+  br i1 %is_held, label %drop, label %released
+released:
+  br i1 %declines, label %refuse, label %failed
 drop:
   {_item("unused", "ptr", "held", "%i")}
   call void @Py_DecRef(ptr %unused)
@@ -366,7 +401,9 @@ class Binding:
             ctypes.addressof(self._methods[name]), owner, None
         )
 
-    def direct(self, module: Module, table: np.ndarray, code: Code) -> Callable[..., Any] | None:
+    def direct(
+        self, module: Module, table: np.ndarray, code: Code, watched: Collection[int]
+    ) -> Callable[..., Any] | None:
         """From the arguments themselves to the results, if those are small."""
         sizes = [math.prod(shape) * dtype.itemsize for shape, dtype in module.outputs]
         if not sizes or max(module.workspace_bytes, *sizes) >= _MAX_DIRECT_BYTES:
@@ -382,6 +419,10 @@ class Binding:
                 form.float, form.float64 = id(float), id(np.float64)
             if not shape and dtype == np.int64:
                 form.int = id(int)
+        for k in watched:
+            form, (shape, dtype) = forms[len(module.inputs) + k], module.outputs[k]
+            form.finds_nan, form.size = nan_finder(dtype), math.prod(shape)
+        is_open = any(isinstance(x, HostLoop) and x.condition for x in every_action(module.actions))
         plan = _Plan(
             inputs=len(module.inputs),
             outputs=len(module.outputs),
@@ -390,7 +431,7 @@ class Binding:
             length=len(table),
             constants=module.constants.ctypes.data,
             workspace=module.workspace_bytes,
-            unlocks=module.operations > _MAX_LOCKED_OPERATIONS,
+            unlocks=is_open or module.operations > _MAX_LOCKED_OPERATIONS,
             ndarray=id(np.ndarray),
             refusal=id(NotImplemented),
         )

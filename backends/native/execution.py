@@ -1,7 +1,7 @@
 """The native runtime, and its executables."""
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cache
 from typing import Any
 
@@ -11,7 +11,16 @@ import numpy as np
 from derivant.backends import memory
 from derivant.backends.generation import Generated
 from derivant.backends.lowering.instructions import BYTE, Op
-from derivant.backends.module import Action, HostLoop, Launch, Module, launches, unrolled
+from derivant.backends.module import (
+    Action,
+    HostLoop,
+    Launch,
+    LibraryCall,
+    Module,
+    every_action,
+    launches,
+    unrolled,
+)
 from derivant.backends.native import threads, vector_math
 from derivant.backends.native.binding import binding
 from derivant.backends.native.machine_code import Code, assemble
@@ -25,7 +34,7 @@ _MAX_OPTIMISED_LENGTH = 50_000
 
 
 def _is_compiled(action: Action) -> bool:
-    return all(isinstance(x, Launch) for x in unrolled([action], once=True))
+    return not any(isinstance(x, LibraryCall) for x in every_action([action]))
 
 
 class NativeExecutable:
@@ -33,17 +42,20 @@ class NativeExecutable:
         self.module, self.workspace_bytes, self._code = module, module.workspace_bytes, code
         self._entries = {x.name: code.address(x.name) for x in launches(module)}
         self._perform, self._steps = binding().perform, self._joined(module.actions)
-        self.direct: Callable[..., Any] | None = None
-        if all(map(_is_compiled, module.actions)):
-            self.direct = binding().direct(module, self._table(module.actions), code)
 
-    def _rows(self, actions: Sequence[Action]) -> Iterator[tuple[int, int, int]]:
+    def direct(self, watched: Collection[int]) -> Callable[..., Any] | None:
+        if not all(map(_is_compiled, self.module.actions)):
+            return None
+        return binding().direct(self.module, self._table(self.module.actions), self._code, watched)
+
+    def _rows(self, actions: Sequence[Action]) -> Iterator[tuple[int, ...]]:
         for action in actions:
             if isinstance(action, Launch):
-                yield self._entries[action.name], action.tasks, action.operations
+                yield self._entries[action.name], action.tasks, action.operations, 0, 0
             elif isinstance(action, HostLoop):
                 body = list(self._rows(action.actions))
-                yield from [(0, action.times, len(body)), *body]
+                condition = action.condition[:2] if action.condition else (-1, 0)
+                yield from [(0, action.times, len(body), *condition), *body]
 
     def _table(self, actions: Sequence[Action]) -> np.ndarray:
         return np.array(list(self._rows(actions)), np.int64)
@@ -56,7 +68,7 @@ class NativeExecutable:
                 steps.append(self._table(list(run)))
             else:
                 steps += [
-                    HostLoop(x.times, self._joined(x.actions)) if isinstance(x, HostLoop) else x
+                    x._replace(actions=self._joined(x.actions)) if isinstance(x, HostLoop) else x
                     for x in run
                 ]
         return steps
@@ -66,7 +78,7 @@ class NativeExecutable:
         blocks = [*inputs, *outputs, self.module.constants, workspace]
         if not timing.collectors:
             return self._run_steps(self._steps, blocks)
-        for action in unrolled(self.module.actions):
+        for action in unrolled(self.module.actions, lambda view: view.of(blocks)):
             if isinstance(action, Launch):
                 table = self._table([action])
                 with timing.span(action.label, "kernel", id(action)):
@@ -80,6 +92,8 @@ class NativeExecutable:
                 self._perform(step, *blocks)
             elif type(step) is HostLoop:
                 for _ in range(step.times):
+                    if step.condition and not step.condition.of(blocks):
+                        break
                     self._run_steps(step.actions, blocks)
             else:
                 step(blocks)

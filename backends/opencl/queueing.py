@@ -4,7 +4,7 @@ import atexit
 import contextlib
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cache, cached_property, partial
 from typing import Any
 
@@ -14,7 +14,15 @@ import pyopencl as cl
 from derivant.backends import memory
 from derivant.backends.generation import Generated
 from derivant.backends.lowering.instructions import BYTE
-from derivant.backends.module import BlockView, Launch, LibraryCall, Module, launches, unrolled
+from derivant.backends.module import (
+    BlockView,
+    Launch,
+    LibraryCall,
+    Module,
+    every_action,
+    launches,
+    unrolled,
+)
 from derivant.backends.opencl.device_memory import OUT_OF_MEMORY, Array, Buffer, DeviceMemory
 from derivant.backends.opencl.drivers import Device, is_forked, refuse_after_fork, undisturbed
 from derivant.backends.rendering.opencl_c import OpenCLC
@@ -68,12 +76,10 @@ def _detached(call: LibraryCall) -> LibraryCall:
 
 
 class OpenCLExecutable:
-    direct: Callable[..., Any] | None = None
-
     def __init__(self, runtime: OpenCL, module: Module, program: cl.Program) -> None:
         self.runtime, self.module = runtime, module
         self.workspace_bytes = module.workspace_bytes
-        actions, entries = unrolled(module.actions, once=True), launches(module)
+        actions, entries = every_action(module.actions), launches(module)
         self._program, parallel = program, runtime.target.cores
         self._work = {
             x.name: max(x.operations // (min(x.tasks, parallel) * x.group_size), _LAUNCH_WORK)
@@ -89,6 +95,9 @@ class OpenCLExecutable:
         self._is_admitted, self._is_small = False, sum(self._sizes) <= _MAX_STAGED_BYTES
         # Sets of blocks and their buffers that no call is using.
         self._stages: list[tuple[list[np.ndarray], dict[int, Buffer]]] = []
+
+    def direct(self, watched: Collection[int]) -> None:
+        return None
 
     def _new_kernels(self) -> dict[str, cl.Kernel]:
         return {name: cl.Kernel(self._program, name) for name in self._work}
@@ -110,7 +119,13 @@ class OpenCLExecutable:
             kernels = self._new_kernels()
         queue, unbound, timed = self.runtime.queue, kernels.copy(), Timed()
         last, checkpoint, work = None, None, 0
-        for action in unrolled(self.module.actions):
+
+        def holds(condition: BlockView) -> int:
+            byte, source = np.empty(1, BYTE), buffers[condition.block]
+            cl.enqueue_copy(queue, byte, source, src_offset=condition.offset)
+            return byte[0]
+
+        for action in unrolled(self.module.actions, holds):
             if isinstance(action, LibraryCall):
                 _record(timed)
                 on_host(action)

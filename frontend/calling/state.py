@@ -26,7 +26,7 @@ _QUIET_SECONDS = 1.0
 def _work(roots: Sequence[Node]) -> int:
     """About how many values a graph computes."""
     return sum(
-        node.length * _work(node.body.outputs) if isinstance(node, Scan) else node.size
+        node.likely_length * _work(node.body.outputs) if isinstance(node, Scan) else node.size
         for node in walk(roots)
         if not isinstance(node, Gather)
     )

@@ -105,39 +105,60 @@ def _length(stacks: Sequence[Node], form: trees.Structure, length: int | None) -
     return first
 
 
+class TracedStep:
+    """A loop that is still open, with a step traced into it. Errors call the carry `name`."""
+
+    def __init__(
+        self,
+        step: Function,
+        init: Any,
+        xs: Any,
+        length: int | None,
+        reverse: bool = False,
+        name: str = "carry",
+    ) -> None:
+        leaves, form = flatten_carry(init)
+        starts = [as_tensor(leaf) for leaf in leaves]
+        leaves, row_form = trees.flatten(trees.unflatten(*trees.flatten(xs)[::-1], _sequence))
+        stacks = [as_tensor(leaf).node for leaf in leaves]
+        length = _length(stacks, row_form, length)
+        while True:
+            loop = Loop(length, reverse)
+            carries = [loop.carry(start.node) for start in starts]
+            handles = [Tensor(carry, weak=start.weak) for carry, start in zip(carries, starts)]
+            rows = tensors(row_form, [loop.new_row(stack) for stack in stacks])
+            with unchanged_around(tracing.stand_in(step)), INDICES.collecting() as indices:
+                result = tracing.call(step, trees.unflatten(form, handles, tracing.stand_in), rows)
+            if not isinstance(result, tuple | list) or len(result) != 2:
+                raise DerivantError(
+                    "The step of a scan must return a pair.", "Return (carry, y); y may be None."
+                )
+            updates = _updates(form, result[0], name)
+            adopted = list(map(_adopted, starts, updates))
+            if all(map(operator.is_, adopted, starts)):
+                break
+            starts = adopted
+        loop.updates.update(zip(carries, map(_next_value, _paths(form, name), starts, updates)))
+        self.loop, self.carries, self.indices = loop, carries, indices
+        # What the step returned beside the carry.
+        self.result, self._form, self._starts = result[1], form, starts
+
+    def carry_of(self, nodes: Sequence[Node]) -> Any:
+        """The first of the nodes, nested as the carry is."""
+        finals = [Tensor(node, weak=start.weak) for node, start in zip(nodes, self._starts)]
+        return trees.unflatten(self._form, finals, tracing.stand_in)
+
+
 def traced_scan(
     step: Function, init: Any, xs: Any, length: int | None, reverse: bool, name: str = "carry"
 ) -> tuple:
-    """`scan` inside a trace. Errors call the carry `name`."""
-    leaves, form = flatten_carry(init)
-    starts = [as_tensor(leaf) for leaf in leaves]
-    leaves, row_form = trees.flatten(trees.unflatten(*trees.flatten(xs)[::-1], _sequence))
-    stacks = [as_tensor(leaf).node for leaf in leaves]
-    length = _length(stacks, row_form, length)
-    while True:
-        loop = Loop(length, reverse)
-        carries = [loop.carry(start.node) for start in starts]
-        handles = [Tensor(carry, weak=start.weak) for carry, start in zip(carries, starts)]
-        rows = tensors(row_form, [loop.new_row(stack) for stack in stacks])
-        with unchanged_around(tracing.stand_in(step)), INDICES.collecting() as indices:
-            result = tracing.call(step, trees.unflatten(form, handles, tracing.stand_in), rows)
-        if not isinstance(result, tuple | list) or len(result) != 2:
-            raise DerivantError(
-                "The step of a scan must return a pair.", "Return (carry, y); y may be None."
-            )
-        updates = _updates(form, result[0], name)
-        adopted = list(map(_adopted, starts, updates))
-        if all(map(operator.is_, adopted, starts)):
-            break
-        starts = adopted
-    loop.updates.update(zip(carries, map(_next_value, _paths(form, name), starts, updates)))
-    outputs, output_form = tracing.results(result[1], step)
-    results = loop.close(carries, [output.node for output in outputs], optimize.stabilise)
-    if indices:
-        INDICES.add(loop.close([], indices, optimize.stabilise))
-    finals = [Tensor(node, weak=start.weak) for node, start in zip(results, starts)]
-    last = trees.unflatten(form, finals, tracing.stand_in)
-    return last, tensors(output_form, results[len(finals) :])
+    """`scan` inside a trace."""
+    traced = TracedStep(step, init, xs, length, reverse, name)
+    outputs, form = tracing.results(traced.result, step)
+    results = traced.loop.close(traced.carries, [y.node for y in outputs], optimize.stabilise)
+    if traced.indices:
+        INDICES.add(traced.loop.close([], traced.indices, optimize.stabilise))
+    return traced.carry_of(results), tensors(form, results[len(traced.carries) :])
 
 
 def _scan(step: Function, settings: tuple[int | None, bool], init: Any, xs: Any) -> tuple:

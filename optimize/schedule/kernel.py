@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from derivant.computations.nodes import Node, Routine
+from derivant.computations.nodes import UNBOUNDED, Node, Routine
 from derivant.expressions.formula import ScalarFunction
 from derivant.expressions.index import ZERO, Axis, Index, Lookup, Shape
 from derivant.expressions.interning import Data
@@ -146,6 +146,8 @@ class Repeat:
     # It holds how many passes have ended.
     counter: Buffer
     steps: Sequence[Step]
+    # If it has one, the loop ends early when this boolean is false before a pass.
+    condition: Buffer | None = None
 
 
 Step = Kernel | HostCall | Repeat
@@ -156,9 +158,18 @@ def leaves(steps: Sequence[Step]) -> Iterator[Kernel | HostCall]:
         yield from leaves(step.steps) if isinstance(step, Repeat) else [step]
 
 
+def loops(steps: Sequence[Step]) -> Iterator[Repeat]:
+    for step in steps:
+        if isinstance(step, Repeat):
+            yield from [step, *loops(step.steps)]
+
+
 def operations_of(steps: Sequence[Step]) -> int:
+    """A loop of unbounded length counts as one pass."""
     return sum(
-        step.count * operations_of(step.steps) if isinstance(step, Repeat) else step.operations
+        (1 if step.count == UNBOUNDED else step.count) * operations_of(step.steps)
+        if isinstance(step, Repeat)
+        else step.operations
         for step in steps
     )
 

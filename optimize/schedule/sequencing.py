@@ -9,6 +9,7 @@ import numpy as np
 
 from derivant.computations import build
 from derivant.computations.nodes import (
+    UNBOUNDED,
     Call,
     Constant,
     Gather,
@@ -20,8 +21,9 @@ from derivant.computations.nodes import (
     Variable,
     visiting,
 )
+from derivant.computations.stopping import is_running
 from derivant.expressions.equations import invert
-from derivant.expressions.formula import INDEX, Formula
+from derivant.expressions.formula import BOOL, INDEX, Formula
 from derivant.expressions.index import (
     ZERO,
     Index,
@@ -156,9 +158,18 @@ def _loop(scan: Scan, fusion: Fusion, context: Context) -> list[Step]:
         inner = replace(context, target=context.target._replace(parallel_work=patient))
         repeated = lower(given, list(zip(body.outputs, writes)), inner)
         repeated += lower({**small, counter: counted}, advance, inner)
-        steps.append(Repeat(scan.length, counting, repeated))
+        condition = context.buffer(1, BOOL) if scan.length == UNBOUNDED else None
+        if condition:
+            test = [(is_running(body.outputs), Location(condition))]
+            steps, repeated = (
+                steps + lower(given | state(ZERO), test, inner),
+                repeated + lower(given, test, inner),
+            )
+        steps.append(Repeat(scan.length, counting, repeated, condition))
     results = [(x, part) for x, part in zip(carries, parts) if x in halved]
-    return steps + lower(state(fixed(scan.length)), results, context)
+    return steps + lower(
+        state(done if scan.length == UNBOUNDED else fixed(scan.length)), results, context
+    )
 
 
 def lower(

@@ -125,10 +125,13 @@ class _Verifier:
     def follow(self, steps: Sequence[Step], passes: Passes, checks: bool = True) -> None:
         for step in steps:
             if isinstance(step, Repeat):
+                self.read([(step.condition, fixed(0))] if step.condition and checks else [], passes)
                 # The second pass shows what the first leaves for it. Later ones only fill rows.
                 for number in range(min(step.count, 2) if checks else 0):
                     self.follow(step.steps, {**passes, step.counter: fixed(number)})
-                every = Axis(_FIRST_PASS_POSITION + len(passes), step.count).index
+                every = Axis(
+                    _FIRST_PASS_POSITION + len(passes), 2 if step.condition else step.count
+                ).index
                 self.follow(step.steps, {**passes, step.counter: every}, checks=False)
                 continue
             if isinstance(step, HostCall):

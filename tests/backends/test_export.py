@@ -45,9 +45,16 @@ def run_opencl(folder, inputs, results):
     def having(role):
         return [(x, buffer) for x, buffer in zip(plan["buffers"], buffers) if x["role"] == role]
 
+    def holds(buffer, offset):
+        byte = np.empty(1, np.uint8)
+        cl.enqueue_copy(queue, byte, buffers[buffer], src_offset=offset)
+        return byte[0]
+
     def launch(steps):
         for step in steps:
             for _ in range(step.get("repeat", 0)):
+                launch(step["steps"])
+            while "while" in step and holds(**step["while"]):
                 launch(step["steps"])
             if "kernel" in step:
                 sizes = (step["global_size"],), (step["local_size"],)
@@ -150,6 +157,13 @@ def test_a_loop(check):
     for _ in range(5):
         y = np.sin(y) + np.roll(y, 1)
     check(integrate, [x], [x], [y])
+
+
+def test_a_loop_that_stops_by_itself(check):
+    def shrunk(x):
+        return np.sum(dv.while_loop(lambda x: x[0] > 1, lambda x: x / 2, x))
+
+    check(dv.grad(shrunk), [np.ones(2)], [np.array([2.0**40, 3])], [np.full(2, 2.0**-40)])
 
 
 @pytest.mark.parametrize(("last", "status"), [(-5, 0), (5, 1), (-(10**12), 1)])

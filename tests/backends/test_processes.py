@@ -75,11 +75,19 @@ def test_an_interrupted_compilation_leaves_the_function_usable(native_backend, m
         assert pool.submit(fn, 1.0).result(120) == 1.462
 
 
-@pytest.mark.parametrize("size", [1, 100_000])
-def test_ctrl_c_stops_a_loop_that_would_run_for_days(native_backend, size):
+COUNTED = "dv.fori_loop(0, 10**13, lambda k, y: np.cos(y) + y / 2, y)"
+ENDLESS = "dv.while_loop(lambda y: y[0] < 2, np.cos, y)"
+
+
+@pytest.mark.parametrize(
+    ("loop", "size"),
+    [(COUNTED, 1), (COUNTED, 100_000), (f"dv.fori_loop(0, 3, lambda k, y: {ENDLESS}, y)", 1)],
+    ids=["serial", "parallel", "endless"],
+)
+def test_ctrl_c_stops_a_loop_that_would_run_for_days(native_backend, loop, size):
     assert (
         output_of(f"""
-endless = dv.jit(lambda y: dv.fori_loop(0, 10**13, lambda k, y: np.cos(y) + y / 2, y))
+endless = dv.jit(lambda y: {loop})
 endless.program(x[:{size}])
 signal.signal(signal.SIGINT, signal.default_int_handler)
 try:

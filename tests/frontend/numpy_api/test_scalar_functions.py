@@ -12,7 +12,7 @@ from derivant.expressions.formula import FUNCTIONS
 FLOATS = [0.0, -0.0, 1, -1, 0.5, -0.5, 2, -3, 0.1, 0.9, 2.5, -7.25, 30, -30, 1e-9, 1e4, -800]
 FLOATS += [np.inf, -np.inf, np.nan]
 # These take a condition or an extent first, or do nothing alone; whole programs cover them.
-SKIPPED = {"where", "mask", "cast", "wrap_index", "truncating_divide"}
+SKIPPED = {"where", "mask", "cast", "wrap_index", "truncating_divide", "goes_on"}
 # Only the vector functions use these.
 SKIPPED |= {"fused_multiply_add", "reinterpret", "shift_left", "shift_right"}
 # One formula gives every order, and the lower ones stand for these.
