@@ -96,8 +96,10 @@ class _Verifier:
             if is_whole[memory]:
                 continue
             index, flags = _at_passes(index, passes), self.partial.get(memory)
-            if flags is not None and not index.sources:
-                array, key = _elements(flags, index)
+            if flags is not None:
+                # An index that comes at run time may be anything within its bounds.
+                anywhere = flags, slice(index.low, index.high + 1)
+                array, key = anywhere if index.sources else _elements(flags, index)
                 if array[key].all():  # type: ignore[call-overload]
                     continue
             raise _fault("reads memory before writing it")

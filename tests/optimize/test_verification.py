@@ -80,3 +80,13 @@ def test_memory_that_was_never_written_is_poison(compiled_backend, monkeypatch, 
     plant(monkeypatch, tmp_path, without_the_first_step)
     monkeypatch.setattr(schedule, "verify", lambda plan: plan)
     assert np.isnan(dv.jit(lambda x: np.sum(x**3) * x)(X)).all()
+
+
+def test_a_run_time_index_into_the_written_half_of_a_carry(native_backend):
+    def walk(x):
+        return dv.fori_loop(0, 3, lambda i, y: np.roll(y, 1) + y[i], x)
+
+    y = x = np.arange(5000.0)
+    for i in range(3):
+        y = np.roll(y, 1) + y[i]
+    np.testing.assert_array_equal(dv.jit(walk)(x), y)
