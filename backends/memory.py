@@ -1,6 +1,7 @@
 """Memory providers, which own every array that a compiled call returns or works in."""
 
 import math
+import os
 import sys
 import threading
 from collections.abc import Iterator
@@ -10,6 +11,7 @@ from typing import Protocol
 
 import numpy as np
 
+from derivant.expressions.detours import detour
 from derivant.expressions.index import Shape
 
 ALIGNMENT = 64
@@ -71,17 +73,17 @@ _UNSHARED = _count_when_unshared()
 
 POOL = Pool()
 results: ContextVar[Provider] = ContextVar("results", default=POOL)
-# One item for each open `providing` block, in any thread: calls take no short cut meanwhile.
-providers: list[Provider] = []
+# Another thread may hold the lock at the moment of a fork.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: setattr(POOL, "_lock", threading.Lock()))
 
 
 @contextmanager
 def providing(provider: Provider) -> Iterator[None]:
     """Make `provider` the source of all results in the block."""
     token = results.set(provider)
-    providers.append(provider)
     try:
-        yield
+        with detour():
+            yield
     finally:
-        providers.remove(provider)
         results.reset(token)

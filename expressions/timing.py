@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import NamedTuple
 
+from derivant.expressions.detours import detour
+
 
 class Span(NamedTuple):
     """`kind` is "stage", "call", "kernel", "library" or "wait"; times are `time.perf_counter`'s.
@@ -38,7 +40,8 @@ def collecting() -> Iterator[list[Span]]:
     spans: list[Span] = []
     collectors.append(spans)
     try:
-        yield spans
+        with detour():
+            yield spans
     finally:
         collectors[:] = [other for other in collectors if other is not spans]
 

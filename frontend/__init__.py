@@ -8,6 +8,8 @@ calls the programs that the back ends make of it.
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from derivant import numpy_api
+from derivant.arrays.surface import services
 from derivant.backends import devices
 from derivant.backends.named_memory import (
     attach,
@@ -31,6 +33,7 @@ from derivant.solvers.scipy_forms import (
     jacobian_operator,
 )
 from derivant.tensor import Tensor, variable
+from derivant.tracing import handlers, operators
 from derivant.transforms.checking import check_derivatives
 from derivant.transforms.control_flow import fori_loop, scan
 from derivant.transforms.custom import custom_derivative, stop_gradient
@@ -55,6 +58,10 @@ if TYPE_CHECKING:
     from derivant.display.rewriting import rewrites
     from derivant.display.spy_plot import spy
     from derivant.symbolic import from_sympy, lambdify, to_sympy
+
+services.numpy_api, services.vmap = numpy_api, vmap
+services.operate, services.check_index = operators.operate, handlers.check_index
+services.display = lambda: importlib.import_module("derivant.display")
 
 # Names whose modules are slow to import, and so are loaded on first use.
 _LAZY = {

@@ -2,25 +2,31 @@
 
 import math
 import operator
+import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+lazy from scipy.sparse import csr_array, csr_matrix
 
-from derivant.arrays import constants, indexing
+from derivant import optimize
+from derivant.arrays import constants, frames, indexing
+from derivant.arrays.assumptions import current_path, decided, if_live, is_conditional
 from derivant.arrays.constants import graph_dtype
 from derivant.arrays.known import KnownValue
 from derivant.arrays.records import Untraceable
 from derivant.arrays.regions import Region
 from derivant.arrays.storage import Layer, Storage
-from derivant.arrays.surface import ArraySurface, numpy_api
+from derivant.arrays.surface import ArraySurface, numpy_api, services
 from derivant.arrays.views import Place, Window
 from derivant.computations import build, layout
+from derivant.computations.delta import jacobians
 from derivant.computations.evaluate import evaluate
 from derivant.computations.nodes import Node, Variable, walk
 from derivant.expressions.errors import DerivantError
 from derivant.expressions.formula import BOOL, INDEX
 from derivant.expressions.index import Shape, identity
+from derivant.optimize import sparsity
 
 PYTHON_DTYPES: dict[type, np.dtype] = {float: np.dtype(float), int: INDEX, bool: BOOL}
 
@@ -30,7 +36,7 @@ class Tensor(KnownValue):
 
     `sparse` marks a matrix that leaves a compiled call as CSR, and `is_spmatrix` one whose `*` is
     the matrix product, as in SciPy's older classes. `weak` marks a Python number, which does not
-    widen the dtype of what it meets.
+    widen the dtype of what it meets, and `is_list` an argument that was given as a list.
     """
 
     __slots__ = (
@@ -40,6 +46,7 @@ class Tensor(KnownValue):
         "_shape",
         "dtype",
         "is_allocated",
+        "is_list",
         "is_spmatrix",
         "sparse",
         "weak",
@@ -49,15 +56,42 @@ class Tensor(KnownValue):
         self._node, self._shape, self.dtype = node, node.shape, node.dtype
         self._place: Place | None = None
         self.sparse, self.weak = sparse, weak
-        self.is_spmatrix = self.is_allocated = False
+        self.is_spmatrix = self.is_allocated = self.is_list = False
 
     @staticmethod
     def over(place: Place, dtype: np.dtype) -> Tensor:
         """A tensor whose reads and writes go to `place`."""
         tensor = Tensor.__new__(Tensor)
         tensor._place, tensor._shape, tensor.dtype = place, place.shape, dtype
-        tensor.sparse = tensor.weak = tensor.is_spmatrix = tensor.is_allocated = False
+        tensor.sparse = tensor.weak = tensor.is_spmatrix = tensor.is_list = False
+        tensor.is_allocated = True
         return tensor
+
+    def as_list(self) -> Tensor:
+        self.is_list = True
+        return self
+
+    def like(self, node: Node) -> Tensor:
+        """Another value, which stands for the same type of Python object as this one does."""
+        tensor = Tensor(node, self.sparse, self.weak)
+        tensor.is_spmatrix, tensor.is_list = self.is_spmatrix, self.is_list
+        return tensor
+
+    def example(self) -> Any:
+        """A plain value of the type that a function would see if it were not traced."""
+        if self.sparse:
+            return (csr_matrix if self.is_spmatrix else csr_array)((1, 1))
+        if self.shape or self.is_allocated:
+            return np.empty((0,) * self.ndim)
+        if path := current_path():
+            path.tells_floats_apart = True
+        return self.dtype.type(0).item() if self.weak else self.dtype.type(0)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        # `match` asks this. Only the traced copies of functions have special globals.
+        is_traced_code = type(sys._getframe(1).f_globals) is not dict
+        return type(self.example() if is_traced_code else self)
 
     @property
     def node(self) -> Node:
@@ -84,9 +118,6 @@ class Tensor(KnownValue):
 
     def delta(self, x: Tensor) -> Tensor:
         """The derivative by the variable x, of shape self.shape + x.shape."""
-        from derivant import optimize
-        from derivant.computations.delta import jacobians
-
         if not isinstance(x, Tensor) or x.dtype.kind != "f" or x.node.is_static:
             raise DerivantError(
                 "delta differentiates by a floating-point variable.", "Make one with dv.variable."
@@ -103,21 +134,21 @@ class Tensor(KnownValue):
     @property
     def is_zero(self) -> bool:
         """Whether it is zero whatever the values of its variables."""
-        return _sparsity().is_zero(self.node)
+        return sparsity.is_zero(self.node)
 
     @property
     def is_identity(self) -> bool:
-        return _sparsity().is_identity(self.node)
+        return sparsity.is_identity(self.node)
 
     @property
     def is_diagonal(self) -> bool:
-        return _sparsity().is_diagonal(self.node)
+        return sparsity.is_diagonal(self.node)
 
     @property
     def sparsity(self) -> Any:
         """Where it can be non-zero, as a boolean CSR array. The first half of its axes are rows."""
         rows, columns = self.shape[: self.ndim // 2], self.shape[self.ndim // 2 :]
-        return _sparsity().pattern(layout.reshape(self.node, (math.prod(rows), math.prod(columns))))
+        return sparsity.pattern(layout.reshape(self.node, (math.prod(rows), math.prod(columns))))
 
     def toarray(self) -> Tensor:
         """The same matrix, to leave a compiled call as a dense array."""
@@ -145,23 +176,52 @@ class Tensor(KnownValue):
 
     def __getitem__(self, key: Any) -> Any:
         if (point := indexing.as_point(key, self.shape)) is not None:
-            return Tensor(self.place.read_point(point))
-        entries = index_entries(key)
+            return Tensor(self.place.read_point(point), weak=self.is_list)
+        entries = self._entries(key)
         if any(map(_is_traced_mask, entries)):
             return numpy_api().selection.select(self, entries)
         region = indexing.select(entries, self.shape)
+        if self.is_spmatrix and len(region.shape) == 1:
+            raise Untraceable(
+                "Indexing a SciPy sparse matrix follows the rules of np.matrix.",
+                "Use a sparse array (scipy.sparse.csr_array), or .toarray().",
+            )
         is_copy = any(map(indexing.is_array, entries)) or not (region.shape or ... in entries)
+        if self.is_list and type(key) is slice and not frames.is_ours(frames.asker()):
+            return Tensor(self.place.read(region)).as_list()
         result = Tensor(self.place.read(region)) if is_copy else self.window(region)
+        result.is_list = self.is_list and type(key) is int
         return result.sparse_like(self)
 
     def __setitem__(self, key: Any, value: Any) -> None:
+        if self.is_list and self.dtype.kind != "f" and as_tensor(value).dtype.kind == "f":
+            self._hold_floats()
         if (point := indexing.as_point(key, self.shape)) is not None:
-            return self.place.write_point(point, fitted(value, (), self.dtype))
-        entries = index_entries(key)
+            node = fitted(value, (), self.dtype)
+            if is_conditional():
+                node = if_live(node, self.place.read_point(point))
+            return self.place.write_point(point, node)
+        entries = self._entries(key)
         if any(map(_is_traced_mask, entries)):
             return numpy_api().selection.assign(self, entries, value)
         region = indexing.select(entries, self.shape)
-        self.place.write(region, fitted(value, region.shape, self.dtype))
+        node = fitted(value, region.shape, self.dtype)
+        self.place.write(
+            region, if_live(node, self.place.read(region)) if is_conditional() else node
+        )
+
+    def _entries(self, key: Any) -> list[indexing.Entry]:
+        entries = index_entries(key)
+        if (path := current_path()) and path.has_handlers and holds_tensor(key):
+            services.check_index(self.shape, key)
+        return entries
+
+    def _hold_floats(self) -> None:
+        """A list of integers takes a float as it is."""
+        if not isinstance(self.place, Storage):
+            raise Untraceable("This stores a float in a nested list of integers.", "Pass floats.")
+        self.dtype = np.dtype(float)
+        self._node, self._place = build.cast(self.node, self.dtype), None
 
     def __len__(self) -> int:
         if not self.shape:
@@ -173,10 +233,17 @@ class Tensor(KnownValue):
 
     # Python values
 
+    def __bool__(self) -> bool:
+        return bool(len(self)) if self.is_list else super().__bool__()
+
     def __hash__(self) -> int:
-        if self.shape or not (self.weak or self.node.is_static):
+        node = self.node
+        if self.shape or not (self.weak or node.is_static or current_path()):
             return id(self)
-        return hash(self.value("A key of a dict or a set").item())
+        if node.is_static:
+            return hash(evaluate(node).item())
+        way_out = "Pass it through static_argnums."
+        return hash(decided(node, "A key of a dict or a set", way_out).item())
 
     def item(self, *position: Any) -> Any:
         """One element: a Python number if it is known, else a tensor that promotes as one."""
@@ -207,33 +274,37 @@ class Tensor(KnownValue):
     def __reduce__(self) -> tuple:
         return Tensor, (self.node, self.sparse, self.weak)
 
+    def __copy__(self) -> Tensor:
+        return self.like(self.node)
+
     def __deepcopy__(self, memo: dict) -> Tensor:
-        return Tensor(self.node, self.sparse, self.weak)
+        return self.__copy__()
 
     # Display
 
-    def __str__(self) -> str:
-        from derivant import display
+    def _as_text(self) -> Any:
+        """The plain value to write out, or None if text shows the formula."""
+        if current_path() and not frames.is_ours(frames.asker()):
+            shown = self._in_message()
+            if shown is None and not self.shape and self.dtype.kind in "iu":
+                shown = self.value("Text", "Pass it through static_argnums.")  # it may be a key
+            return shown if shown is None else shown.item() if self.weak else shown[()]
+        return None
 
-        return display.text(self.node)
+    def __str__(self) -> str:
+        shown = self._as_text()
+        return services.display().text(self.node) if shown is None else str(shown)
 
     __repr__ = __str__
 
     def __format__(self, specification: str) -> str:
         if specification and self.node.is_static:
             return format(evaluate(self.node)[()], specification)
-        return str(self)
+        shown = self._as_text()
+        return str(self) if shown is None else format(shown, specification)
 
     def _repr_latex_(self) -> str:
-        from derivant import display
-
-        return rf"$\displaystyle {display.latex(self.node)}$"
-
-
-def _sparsity() -> Any:
-    from derivant.optimize import sparsity
-
-    return sparsity
+        return rf"$\displaystyle {services.display().latex(self.node)}$"
 
 
 def variable(name: str, shape: int | Sequence[int] = (), dtype: Any = np.float64) -> Tensor:
@@ -346,6 +417,8 @@ def _index_entry(entry: Any) -> indexing.Entry:
     if holds_tensor(entry):
         node = as_tensor(entry).node
         array = evaluate(node) if node.is_static else node
+        if array is node and node.dtype.kind in "iu":  # an arm that is not taken reads in range
+            array = if_live(node, node.literal(0, node.dtype))
     else:
         array = np.asarray(entry)
         array = array if array.size or isinstance(entry, np.ndarray) else array.astype(INDEX)

@@ -16,7 +16,7 @@ from derivant.tensor import Tensor
 
 ATOMS = (types.NoneType, types.EllipsisType, bool, int, str, bytes, range, enum.Enum, np.dtype)
 _NUMBERS = (float, int, complex, np.number, np.bool_)
-_DICTS = (dict, OrderedDict)
+_DICTS = (dict, OrderedDict, frozendict)
 
 
 class Identity:
@@ -32,6 +32,12 @@ class Identity:
 
     def __hash__(self) -> int:
         return id(self.value)
+
+
+def attributes(record: Any) -> dict[str, Any]:
+    """The fields of a dataclass, and whatever else it has stored."""
+    names = [field.name for field in dataclasses.fields(record) if hasattr(record, field.name)]
+    return {name: getattr(record, name) for name in names} | getattr(record, "__dict__", {})
 
 
 def static_key(value: Any) -> Any:
@@ -56,7 +62,7 @@ def static_key(value: Any) -> Any:
         parts = (value.__code__, value.__globals__, *(value.__closure__ or ()))
         return static_key((value.__defaults__, value.__kwdefaults__)), *map(Identity, parts)
     if dataclasses.is_dataclass(kind) and kind.__dataclass_params__.frozen:  # type: ignore[attr-defined]
-        return kind, *[static_key(getattr(value, f.name)) for f in dataclasses.fields(kind)]
+        return kind, static_key(attributes(value))
     return Identity(value)
 
 
@@ -109,7 +115,7 @@ def is_leaf(value: Any) -> bool:
     if type(value) is list:
         return _shape_of_list(value) is not None
     if isinstance(value, int):
-        return type(value) is int and -(2**63) <= value < 2**63
+        return type(value) is int and abs(value) <= 2**53  # so that sums of them fit 64 bits
     if isinstance(value, (*_NUMBERS, Tensor, array.array, memoryview)):
         return True
     return (hasattr(type(value), "__array__") and hasattr(value, "dtype")) or is_remote(value)
@@ -183,7 +189,7 @@ def leaves_like(structure: Structure, value: Any, what: str, shared: tuple[type,
         items = [value] * len(children)
     elif kind is complex:
         items = list(pairs.parts_of(value))
-    elif keys is not None and isinstance(value, dict) and set(value) == set(keys):
+    elif keys is not None and isinstance(value, _DICTS) and set(value) == set(keys):
         items = [value[key] for key in keys]
     elif keys is None and isinstance(value, tuple | list) and len(value) == len(children):
         items = list(value)

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from derivant.arrays import constants
+from derivant.arrays import constants, frames
+from derivant.arrays.assumptions import current_path, decided
 from derivant.arrays.records import Refusal, UnknownValue
 from derivant.arrays.surface import ArraySurface
 from derivant.computations.evaluate import evaluate
@@ -15,6 +16,10 @@ from derivant.computations.nodes import Node
 _AS_A_NUMBER = (
     "Keep it a tensor: use np.sin for math.sin and .astype for a cast, and fill arrays made by "
     "np.zeros inside the traced function. Or pass the value through static_argnums."
+)
+_AS_AN_ARRAY = (
+    "Use the functions listed in docs/numpy.md. To index a NumPy array by a traced value, use "
+    "np.take; to fill one, make it with np.zeros inside the traced function."
 )
 
 
@@ -32,26 +37,34 @@ class KnownValue(ArraySurface):
     def value(self, need: str, way_out: str = "Pass it through static_argnums.") -> np.ndarray:
         """Its read-only value. `need` says what wants it, should it not be known while tracing."""
         node = self.node
-        if not node.is_static:
+        if not node.is_static and node.dtype.kind == "f":  # its derivative would be lost
             raise UnknownValue(node, need, way_out)
-        array = evaluate(node).view()
+        array = (evaluate(node) if node.is_static else decided(node, need, way_out)).view()
         array.flags.writeable = False
         return array
+
+    def _in_message(self) -> np.ndarray | None:
+        """Its value at hand, if that is only wanted for the text of an exception."""
+        path = current_path()
+        if path is None or not frames.is_about_to_raise(frames.asker()):
+            return None
+        return path.at_hand(self.node)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if constants.is_sparse_operator(sys._getframe(1)):
             # scipy.sparse hands `S @ t` on to t only if t looks like one opaque object.
             return np.empty((), object)
-        array = self.value(
-            "Conversion to a NumPy array",
-            "Use the functions listed in docs/numpy.md. To index a NumPy array by a traced "
-            "value, use np.take; to fill one, make it with np.zeros inside the traced function.",
-        )
+        need = "Conversion to a NumPy array"
+        if self.dtype.kind in "biu" and not self.node.is_static:  # too many values to follow
+            raise UnknownValue(self.node, need, _AS_AN_ARRAY)
+        array = self.value(need, _AS_AN_ARRAY)
         return np.array(array, dtype, copy=copy or None, order="C")
 
     def __bool__(self) -> bool:
+        if self.size != 1:
+            return bool(np.empty(min(self.size, 2)))  # NumPy's own error
         return bool(
-            self.value(
+            (self if self.dtype.kind == "b" else self != 0).value(
                 "`if` (or `while`, `and`, `or`, `not`, Python's `max` or `min`)",
                 "Use np.where(condition, a, b), np.maximum or `&`, "
                 "or pass the value through static_argnums.",
@@ -59,10 +72,12 @@ class KnownValue(ArraySurface):
         )
 
     def __float__(self) -> float:
-        return float(self.value("float()", _AS_A_NUMBER))
+        shown = self._in_message()
+        return float(self.value("float()", _AS_A_NUMBER) if shown is None else shown)
 
     def __int__(self) -> int:
-        return int(self.value("int()", _AS_A_NUMBER))
+        shown = self._in_message()
+        return int(self.value("int()", _AS_A_NUMBER) if shown is None else shown)
 
     def __complex__(self) -> complex:
         return complex(self.value("complex()", "Carry real and imaginary parts as two arrays."))

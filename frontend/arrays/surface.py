@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import cache
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -12,12 +12,12 @@ from derivant.expressions.index import Shape
 Method = Callable[..., Any]
 
 
-@cache
-def numpy_api() -> Any:
-    """The implementations, which are written on tensors and so are imported after them."""
-    from derivant import numpy_api
+# What tensors need of the code that is written on them. The package fills it in when imported.
+services = SimpleNamespace()
 
-    return numpy_api
+
+def numpy_api() -> Any:
+    return services.numpy_api
 
 
 def _binary(ufunc: np.ufunc) -> tuple[Method, Method, Method]:
@@ -29,7 +29,9 @@ def _binary(ufunc: np.ufunc) -> tuple[Method, Method, Method]:
 
     def in_place(self: ArraySurface, other: Any) -> Any:
         # An element is a number, which `+=` replaces, not an array that it changes.
-        is_array = self.shape or self.is_allocated
+        is_array = (self.shape or self.is_allocated) and not (
+            type(other) is list and getattr(self, "is_list", False)
+        )
         return ufunc(self, other, out=self) if is_array else self._operate(ufunc, self, other)
 
     return forward, reflected, in_place
@@ -62,7 +64,7 @@ class ArraySurface:
 
     @staticmethod
     def _operate(ufunc: np.ufunc, *operands: Any) -> Any:
-        return numpy_api().operate(ufunc, *operands)
+        return services.operate(ufunc, *operands)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
         return numpy_api().call_ufunc(ufunc, method, operands, options)
@@ -99,7 +101,7 @@ class ArraySurface:
         return NotImplemented if is_word else self._operate(np.not_equal, self, other)
 
     def __round__(self, ndigits: int | None = None) -> Any:
-        return self.round().astype(int) if ndigits is None else self.round(ndigits)
+        return self.round().astype(int).item() if ndigits is None else self.round(ndigits)
 
     def __contains__(self, value: Any) -> bool:
         return bool((self == value).any())
@@ -111,7 +113,7 @@ class ArraySurface:
     cumsum, cumprod = _method(np.cumsum), _method(np.cumprod)
     choose, nonzero, put = _method(np.choose), _method(np.nonzero), _method(np.put)
     conj = conjugate = _method(np.conjugate)
-    copy, diagonal, dot = _method(np.copy), _method(np.diagonal), _method(np.dot)
+    diagonal, dot = _method(np.diagonal), _method(np.dot)
     ravel, repeat, round = _method(np.ravel), _method(np.repeat), _method(np.round)
     searchsorted, squeeze = _method(np.searchsorted), _method(np.squeeze)
     swapaxes, take, trace = _method(np.swapaxes), _method(np.take), _method(np.trace)
@@ -140,11 +142,21 @@ class ArraySurface:
     def flat(self) -> Any:
         return numpy_api().shapes.flat(self)
 
-    def astype(self, dtype: Any, order: str = "K", *, copy: bool = True, **_: Any) -> Any:
-        return numpy_api().call_function(np.astype, (self, dtype), {"copy": copy})
+    def copy(self: Any, order: Any = "C") -> Any:
+        return np.copy(self, order)
 
-    def clip(self, min: Any = None, max: Any = None, out: Any = None) -> Any:
-        return numpy_api().call_function(np.clip, (self, min, max), {"out": out})
+    def astype(
+        self,
+        dtype: Any,
+        order: str = "K",
+        casting: str = "unsafe",
+        subok: bool = True,
+        copy: bool = True,
+    ) -> Any:
+        return numpy_api().creation.converted(self, dtype, order, casting, copy)
+
+    def clip(self, min: Any = None, max: Any = None, out: Any = None, **options: Any) -> Any:
+        return numpy_api().call_function(np.clip, (self, min, max), {"out": out, **options})
 
     def reshape(self, *shape: Any, **options: Any) -> Any:
         return numpy_api().call_function(np.reshape, (self, _one_tuple(shape)), options)

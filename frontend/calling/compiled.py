@@ -4,24 +4,30 @@ import copy
 import functools
 import importlib
 import inspect
+import os
 import pickle
 import sys
 import threading
 import types
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from derivant import tracing, trees
-from derivant.backends import Program, memory
+from derivant.backends import Program
 from derivant.calling import nans, programs
 from derivant.calling.shortcuts import clean, mismatch
 from derivant.calling.specialisation import Specialisation
+from derivant.calling.traced import Traced
+from derivant.expressions.detours import detours
 from derivant.expressions.errors import DerivantError
 from derivant.expressions.timing import collectors, span
+from derivant.numpy_api.labelled import is_labelled
 from derivant.tensor import Tensor, as_tensor, holds_tensor
-from derivant.tracing import running
+
+# How many other shortcuts a call tries, for callers that alternate between shapes or paths.
+_MAX_EARLIER = 3
 
 
 def _fresh(leaf: Any) -> Any:
@@ -43,6 +49,36 @@ def _made_of(value: Any) -> Hashable:
     if is_plain or isinstance(value, (*trees.ATOMS, float, types.MethodType)):
         return trees.static_key(value)
     return trees.Identity(value)
+
+
+# Does something with a specialisation. If told to check its path, it may give NotImplemented.
+type _Use = Callable[[Specialisation, bool], Any]
+
+
+def _call(arrays: list, out: Any, found: Specialisation, checks_path: bool) -> Any:
+    if checks_path and (nans.watchers or out is not None):  # these must not see a wrong path
+        if _probe(arrays, found, True) is NotImplemented:
+            return NotImplemented
+        checks_path = False
+    arrays = [arrays[k] for k in found.free]
+    if nans.watchers:
+        nans.inspect(found.program, arrays)
+    return found.run(arrays, out, checks_path)
+
+
+def _probe(arrays: list, found: Specialisation, checks_path: bool) -> Any:
+    if not found.may_diverge:
+        return None
+    return found.run([arrays[k].copy() for k in found.free], None, checks_path)
+
+
+def _tentatively(use: _Use, found: Specialisation) -> Any:
+    try:
+        return use(found, True)
+    except Exception:
+        if not found.may_diverge:
+            raise
+        return NotImplemented  # a new trace raises it, if Python would
 
 
 class Compiled:
@@ -77,18 +113,24 @@ class Compiled:
         self._recipe = (function, like, backend, tuple(static), same_arguments)
         self._function, self._backend, self._static = function, backend, static
         self._to_result: Callable[..., Any] = mismatch
+        self._earlier: tuple[Callable[..., Any], ...] = ()
         self._last: Specialisation | None = None
         self._programs = programs.Programs()
-        self._lock = threading.RLock()
+        self._shared: programs.Programs | None = None
+        # By process, since a fork may copy a lock that another thread holds.
+        self._locks: dict[int, threading.RLock] = {}
 
     def __call__(self, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
-        if not (kwargs or running or collectors or nans.watchers or memory.providers):
+        if not (kwargs or detours):
             if out is None and (result := self._to_result(*args)) is not NotImplemented:
                 return result
+            for shortcut in self._earlier if out is None else ():
+                if (result := shortcut(*args)) is not NotImplemented:
+                    return result
             if (last := self._last) and (arrays := last.to_arrays(*args)) is not NotImplemented:
                 return last.run(arrays, out)
         leaves, form = self._flatten(args, kwargs)
-        if (running and tracing.current()) or any(map(_is_traced, leaves)):
+        if tracing.current() or any(map(_is_traced, leaves)):
             return self._inline(leaves, form, out)
         if collectors:
             with span(self._label, "function", self):
@@ -108,24 +150,33 @@ class Compiled:
         if _has_remote(leaves):
             return _submission().call(self, leaves, form, out)
         arrays = [*map(clean, leaves)]
-        found = self._specialise(form, leaves, arrays)
+        found, result = self._select(form, leaves, arrays, functools.partial(_call, arrays, out))
+        if found.to_result is not self._to_result:
+            others = [x for x in (self._to_result, *self._earlier) if x is not found.to_result]
+            self._earlier = tuple([x for x in others if x is not mismatch][:_MAX_EARLIER])
         self._last, self._to_result = found, found.to_result
-        arrays = [arrays[k] for k in found.free]
-        if nans.watchers:
-            nans.inspect(found.program, arrays)
-        return found.run(arrays, out)
+        return result
+
+    def _specialised(self, args: tuple, kwargs: dict) -> Specialisation:
+        leaves, form = self._flatten(args, kwargs)
+        if _has_remote(leaves):
+            return _submission().specialise(self, leaves, form)[0]
+        return self._specialise(form, leaves, [*map(clean, leaves)])
 
     def program(self, /, *args: Any, **kwargs: Any) -> Program:
         """The program that these arguments would run: its kernels, source and workspace."""
-        leaves, form = self._flatten(args, kwargs)
-        if _has_remote(leaves):
-            return _submission().specialise(self, leaves, form)[0].explained
-        return self._specialise(form, leaves, [*map(clean, leaves)]).explained
+        return self._specialised(args, kwargs).built.explained
+
+    def whole_program(self, /, *args: Any, **kwargs: Any) -> Program:
+        """The same, if it serves all arguments of these shapes with no help from Python."""
+        found = self._specialised(args, kwargs)
+        found.require_whole("An export")
+        return found.built.explained
 
     def submit(self, /, *args: Any, **kwargs: Any) -> Any:
         """Start a call, and return a handle with `done()`, `result()` and `on_device()`."""
         leaves, form = self._flatten(args, kwargs)
-        if (running and tracing.current()) or any(map(_is_traced, leaves)):
+        if tracing.current() or any(map(_is_traced, leaves)):
             raise DerivantError("submit is for calls on arrays.", "While tracing, just call it.")
         return _submission().submit(self, leaves, form)
 
@@ -148,25 +199,76 @@ class Compiled:
         return trees.unflatten(form, outputs, tracing.stand_in)
 
     def _specialise(self, form: trees.Structure, leaves: list, arrays: list) -> Specialisation:
+        return self._select(form, leaves, arrays, functools.partial(_probe, arrays))[0]
+
+    def _select(
+        self, form: trees.Structure, leaves: list, arrays: list, use: _Use
+    ) -> tuple[Specialisation, Any]:
+        """The specialisation that suits a call, and what `use` makes of it."""
         kinds = [
-            type(x) if type(x) in (float, int) else (y.shape, y.dtype)
+            type(x) if type(x) in (float, int) else (y.shape, y.dtype, _container(x, y))
             for x, y in zip(leaves, arrays)
         ]
         signature: Any = (form, *kinds)
-        if found := self._programs.find(signature, arrays):
-            return found
+        own, tried = self._programs, set[Specialisation]()
+
+        def first_of(versions: Iterable[Specialisation]) -> tuple[Specialisation, Any] | None:
+            for found in versions:
+                if found not in tried and found.holds():
+                    tried.add(found)
+                    if (result := _tentatively(use, found)) is not NotImplemented:
+                        return found, result
+            return None
+
+        if chosen := first_of(own.versions(signature, arrays)):
+            return chosen
         # Solvers pass the time now as a Python float and now as a NumPy one.
-        alike: Any = (form, *[float if kind == ((), np.float64) else kind for kind in kinds])
-        if (found := self._programs.find(alike, arrays)) and found.is_double:
-            return found
-        with self._lock:
-            own, shared = self._programs, programs.shared(_made_of(self))
-            if not (found := own.find(signature, arrays) or shared.find(signature, arrays)):
-                pinned = own.pinned.get(signature) or shared.pinned.get(signature, [])
-                found = Specialisation(self._function, form, leaves, arrays, pinned, self._backend)
-                shared.add(signature, arrays, found)
-            own.add(signature, arrays, found)
-            return found
+        alike: Any = (form, *[float if x == ((), np.float64, None) else x for x in kinds])
+        if chosen := first_of(x for x in own.versions(alike, arrays) if x.is_double):
+            return chosen
+        with self._locks.setdefault(os.getpid(), threading.RLock()):
+            shared = self._shared = self._shared or programs.shared(_made_of(self), self._origin)
+            known = [*own.versions(signature, arrays), *shared.versions(signature, arrays)]
+            if chosen := first_of(known):
+                own.add(signature, arrays, chosen[0])
+                return chosen
+            pinned = own.pinned.get(signature) or shared.pinned.get(signature, [])
+            traced = Traced(self._function, form, leaves, arrays, pinned)
+            found = self._compile(traced, signature, arrays, [own, shared])
+        try:
+            return found, use(found, False)
+        except Exception:
+            traced.raise_unmet()
+            if not traced.has_merged:
+                raise
+        # A library may have refused the values of an arm that is not taken.
+        traced = Traced(self._function, form, leaves, arrays, pinned, may_merge=False)
+        found = self._compile(traced, signature, arrays, [own, shared])
+        return found, use(found, False)
+
+    def _compile(
+        self, traced: Traced, signature: Hashable, arrays: list, caches: list[programs.Programs]
+    ) -> Specialisation:
+        for cache in caches:
+            cache.pin(signature, traced.pinned)
+        known = {x: None for cache in caches for x in cache.versions(signature, arrays)}
+        is_crowded = sum(x.is_one_of_many() for x in known) >= programs.MAX_PATHS
+        found = Specialisation(traced, self._backend, list(known), is_crowded)
+        for cache in caches:
+            cache.add(signature, arrays, found)
+        return found
+
+    @property
+    def _origin(self) -> Any:
+        """The user's function, under all transforms."""
+        like = self._recipe[1]
+        return like._origin if isinstance(like, Compiled) else like
+
+    def __getattr__(self, name: str) -> Any:
+        # Such as the `terminal` of an event of solve_ivp.
+        if name.startswith("_") or not self._recipe[-1]:
+            raise AttributeError(f"a compiled function has no attribute {name!r}")
+        return getattr(self._recipe[1], name)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -180,12 +282,13 @@ class Compiled:
             return self.__qualname__
         import cloudpickle
 
-        return _unpickled, (cloudpickle.dumps(self._recipe),)
+        attributes = {name: x for name, x in vars(self).items() if not name.startswith("_")}
+        return _unpickled, (cloudpickle.dumps(self._recipe),), attributes
 
 
 def recent(function: Callable[..., Any], like: Any) -> Compiled:
     """`function` compiled: if it can be, the very object of last time, which is fastest to call."""
-    shared = programs.shared(_made_of(function))
+    shared = programs.shared(_made_of(function), like)
     shared.caller = shared.caller or Compiled(function, like, same_arguments=False)
     return shared.caller
 
@@ -200,6 +303,27 @@ def _submission() -> Any:
 
 def _has_remote(leaves: list) -> bool:
     return any([type(x) is not np.ndarray and trees.is_remote(x) for x in leaves])
+
+
+class _Labels:
+    """The index of a pandas series, which is part of a call's signature."""
+
+    def __init__(self, index: Any) -> None:
+        self.index = index
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is _Labels and self.index.equals(other.index)
+
+    def __hash__(self) -> int:
+        return len(self.index)
+
+
+def _container(leaf: Any, array: np.ndarray) -> Any:
+    """What else decides how a leaf behaves: a list, a 0-d array and a series have their ways."""
+    kind = type(leaf)
+    if kind is np.ndarray:
+        return None if array.shape else kind
+    return kind if kind is list else _Labels(leaf.index) if is_labelled(leaf) else None
 
 
 def _is_traced(leaf: Any) -> bool:

@@ -27,7 +27,7 @@ def export(
     if language not in LANGUAGES:
         raise DerivantError(f"There is no export to {language!r}.", f"Use one of {[*LANGUAGES]}.")
     # This back end compiles nothing, and has the same optimized graph as the others.
-    files = LANGUAGES[language](Compiled(fn, backend="numpy").program(*args), name)
+    files = LANGUAGES[language](Compiled(fn, backend="numpy").whole_program(*args), name)
     Path(directory).mkdir(parents=True, exist_ok=True)
     for filename, content in files.items():
         Path(directory, filename).write_bytes(content)

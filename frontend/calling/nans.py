@@ -11,11 +11,12 @@ from derivant.computations import singular
 from derivant.computations.evaluate import Evaluator
 from derivant.computations.nodes import Call, Constant, Map, Node, Scan, Variable
 from derivant.expressions import functions as fn
+from derivant.expressions.detours import detour
 from derivant.expressions.errors import DerivantError
 from derivant.optimize import optimize
 from derivant.optimize.sparsity import compress
 
-# One item for each open `debug_nans` block. Calls test this list before they take a shortcut.
+# One item for each open `debug_nans` block.
 watchers: list[None] = []
 
 
@@ -27,7 +28,8 @@ def debug_nans() -> Iterator[None]:
     """
     watchers.append(None)
     try:
-        yield
+        with detour():
+            yield
     finally:
         watchers.pop()
 

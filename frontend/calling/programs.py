@@ -1,8 +1,7 @@
 """Where compiled programs are kept: by each function, and for a while by what it was made of."""
 
-import functools
-import gc
 import os
+import weakref
 from collections.abc import Hashable
 from typing import Any
 
@@ -16,14 +15,16 @@ from derivant.expressions.rules import is_recording
 # How many kinds of arguments a function keeps programs for, and states of its captures for each.
 MAX_SIGNATURES = 64
 MAX_VERSIONS = 3
+# How many paths through its `if` statements it compiles for each. NumPy evaluates any others.
+MAX_PATHS = 32
 _MAX_RECENT = 32
-_SETTINGS = ("DERIVANT_BACKEND", "DERIVANT_DEVICE", "DERIVANT_SCHEDULE", "DERIVANT_CACHE_DIR", "CC")
+_SETTINGS = ("DERIVANT_BACKEND", "DERIVANT_DEVICE", "DERIVANT_SCHEDULE", "DERIVANT_CACHE_DIR")
 
 
-def _remember(cache: dict, key: Hashable, value: Any) -> None:
+def _remember(cache: dict, key: Hashable, value: Any, limit: int = 0) -> None:
     cache.pop(key, None)
     cache[key] = value
-    for oldest in list(cache)[:-MAX_SIGNATURES]:
+    for oldest in list(cache)[: -(limit or MAX_SIGNATURES)]:
         cache.pop(oldest, None)
 
 
@@ -32,6 +33,7 @@ class Programs:
 
     def __init__(self) -> None:
         self.caller: Any = None  # for products such as `dv.jvp`, which are called at once
+        self._cycle = self  # so that it outlives its function until the collector runs
         self.pinned: dict[Hashable, list[int]] = {}
         self._versions: dict[Hashable, list[Specialisation]] = {}
 
@@ -40,36 +42,40 @@ class Programs:
             return signature, *[(k, arrays[k].tobytes()) for k in pinned]
         return signature
 
-    def find(self, signature: Hashable, arrays: list[np.ndarray]) -> Specialisation | None:
-        for version in self._versions.get(self._key(signature, arrays), ()):
-            if version.holds():
-                return version
-        return None
+    def versions(self, signature: Hashable, arrays: list[np.ndarray]) -> list[Specialisation]:
+        """The most recently used first."""
+        return self._versions.get(self._key(signature, arrays), [])
 
     def add(self, signature: Hashable, arrays: list[np.ndarray], found: Specialisation) -> None:
-        if found.pinned:
-            _remember(self.pinned, signature, sorted(found.pinned))
-        key = self._key(signature, arrays)
-        others = [x for x in self._versions.get(key, []) if x is not found]
-        _remember(self._versions, key, [found, *others][:MAX_VERSIONS])
+        self.pin(signature, found.pinned)
+        others = [x for x in self.versions(signature, arrays) if x.built is not found.built]
+        paths = [x for x in others if x.is_one_of_many()]
+        stale = [x for x in others if x not in paths][: MAX_VERSIONS - 1]
+        if len(paths) < MAX_PATHS or not found.is_one_of_many():
+            _remember(self._versions, self._key(signature, arrays), [found, *paths, *stale])
+
+    def pin(self, signature: Hashable, pinned: set[int]) -> None:
+        if pinned:
+            _remember(self.pinned, signature, sorted(pinned))
 
 
-@functools.lru_cache(maxsize=_MAX_RECENT)
-def _recent(*recipe_and_settings: Hashable) -> Programs:
-    return Programs()
+# A program's guards hold all that its function captures. So the programs of a function that has
+# been transformed once are held weakly, and only those that are asked for again are kept.
+_alive: weakref.WeakValueDictionary[Hashable, Programs] = weakref.WeakValueDictionary()
+_kept: dict[Hashable, Programs] = {}
+_seen: dict[int, weakref.ref] = {}
 
 
-def shared(recipe: Hashable) -> Programs:
-    """The programs of all functions made in this way, such as by `dv.grad(f)` in a loop."""
+def shared(recipe: Hashable, origin: Any) -> Programs:
+    """The programs of all functions made from `origin` in this way, as by `dv.grad` in a loop."""
     if timing.collectors or is_recording():  # They are there to watch it compile.
         return Programs()
-    return _recent(recipe, choice.resident.get(), *map(os.environ.get, _SETTINGS))
-
-
-def _forget(phase: str, info: dict) -> None:
-    # A program's guards hold its function, so weak keys would never let go of a discarded one.
-    if phase == "start" and info["generation"] == 2:
-        _recent.cache_clear()
-
-
-gc.callbacks.append(_forget)
+    key = recipe, choice.resident.get(), *map(os.environ.get, _SETTINGS)
+    found, owner = _alive.get(key), getattr(origin, "__self__", origin)
+    if found or ((seen := _seen.get(hash(key))) and seen() is owner):
+        found = found or _alive.setdefault(key, Programs())
+        _remember(_kept, key, found, _MAX_RECENT)
+        return found
+    if type(owner).__weakrefoffset__:
+        _remember(_seen, hash(key), weakref.ref(owner))
+    return _alive.setdefault(key, Programs())

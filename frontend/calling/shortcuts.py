@@ -72,7 +72,7 @@ class _Writer(Source):
         if kind in _FLOATS and self.owner.is_double:
             self.check(f"type({place}) in {{0}}", _FLOATS)
         elif kind is int:
-            self.check(f"type({place}) is int and -2**63 <= {place} < 2**63")
+            self.check(f"type({place}) is int and -2**53 <= {place} <= 2**53")
         elif issubclass(kind, float | np.generic):
             self.check(f"type({place}) is {{0}}", kind)
         else:
@@ -83,27 +83,31 @@ class _Writer(Source):
         elif k in self.owner.pinned:
             self.check(f"{place} == {{0}}", array.item())
 
-    def returning(self, result: str) -> Callable[..., Any]:
+    def returning(self, result: str, *, is_sure: bool = True) -> Callable[..., Any]:
         condition = self.conjunction(self.checks + self.owner.guards)
+        ending = ["except Exception: return NotImplemented", f"return {result}"]
         return self.function(
             "*arguments",
             "try:",
             f" [{', '.join(self.names)}] = arguments",
             f" if not ({condition}): return NotImplemented",
-            "except Exception: return NotImplemented",
-            f"return {result}",
+            # A program that has left its path may raise anything.
+            *(ending if is_sure else [f" return {result}", ending[0]]),
         )
 
 
 def _writer(owner: Specialisation) -> _Writer | None:
     assert isinstance(owner.form, trees.Branch)
     positional, keywords = owner.form.children
-    return None if keywords.children else _Writer(owner, positional)
+    # What was traced for a list or a series does not hold for an array.
+    has_ways = any(kind is list or hasattr(kind, "iloc") for kind in owner.kinds)
+    is_plain = not (keywords.children or owner.doubt or has_ways)
+    return _Writer(owner, positional) if is_plain else None
 
 
 def to_arrays(owner: Specialisation, arrays: Sequence[np.ndarray]) -> Callable[..., Any]:
     """From the arguments to the arrays that the program takes."""
-    if not (writer := _writer(owner)):
+    if owner.may_diverge or not (writer := _writer(owner)):
         return mismatch
     for k, array in enumerate(arrays):
         writer.check_leaf(k, array)
@@ -123,10 +127,15 @@ def to_result(owner: Specialisation, arrays: Sequence[np.ndarray]) -> Callable[.
             writer.places[k] = f"{writer.name(np.array)}({writer.places[k]})"
     call = f"{writer.name(direct)}({', '.join(writer.places[k] for k in owner.free)})"
     count = len(owner.program.graph)
-    if owner.result_form != (None if count == 1 else trees.Branch(tuple, None, (None,) * count)):
-        nest, form = writer.name(trees.unflatten), writer.name(owner.result_form)
-        leaves = "[y]" if count == 1 else "y"
-        return writer.returning(
-            f"y if (y := {call}) is NotImplemented else {nest}({form}, {leaves})"
-        )
-    return writer.returning(call) if writer.checks or owner.guards else direct
+    if owner.result_form == (None if count == 1 else trees.Branch(tuple, None, (None,) * count)):
+        if not (writer.checks or owner.guards or owner.may_diverge):
+            return direct
+        return writer.returning(call, is_sure=not owner.may_diverge)
+    nest, form = writer.name(trees.unflatten), writer.name(owner.result_form)
+    result = f"{nest}({form}, {'[y]' if count == 1 else 'y'})" if owner.result_form else "y[0]"
+    has_failed = f"(y := {call}) is NotImplemented"
+    if owner.assumed:
+        has_failed += " or not y[-1]" if count > 1 else " or not y"
+    return writer.returning(
+        f"NotImplemented if {has_failed} else {result}", is_sure=not owner.may_diverge
+    )

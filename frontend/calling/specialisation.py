@@ -1,52 +1,43 @@
-"""A function traced and compiled for one kind of arguments, and when that stays valid."""
+"""A function compiled for one kind of arguments, and when that stays valid."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from derivant import backends, optimize, tracing, trees
-from derivant.arrays.records import INDICES, UnknownValue
+from derivant import backends, optimize, trees
 from derivant.calling import shortcuts
-from derivant.computations import build
+from derivant.calling.traced import Traced, anonymous
+from derivant.computations.nodes import Node, Variable
+from derivant.expressions.errors import DerivantError
 from derivant.expressions.interning import uncollected
-from derivant.expressions.timing import span
-from derivant.optimize.sparsity import pattern_variables
-from derivant.tensor import Tensor
-from derivant.tracing import effects, failures, returned
+from derivant.tracing import returned
 from derivant.tracing.guards import checker
 
 
-class Specialisation:
-    """`pinned` are the positions of the leaves whose values, not only shapes, it is made for."""
+class Built:
+    """A graph's program, which every trace that gives the same graph shares."""
 
-    @uncollected()
     def __init__(
-        self,
-        function: Callable[..., Any],
-        form: trees.Structure,
-        leaves: Sequence,
-        arrays: Sequence[np.ndarray],
-        pinned: Sequence[int],
-        backend: str | None,
+        self, inputs: list[Variable], nodes: list[Node], sparse: list[bool], checked: list[Node]
     ) -> None:
-        self.form, self.pinned = form, set(pinned)
-        self.kinds = [type(leaf) for leaf in leaves]
-        with span("trace"):
-            outputs = self._trace(function, arrays)
-        self.free = [k for k in range(len(arrays)) if k not in self.pinned]
-        nodes = optimize.reroll([output.node for output in outputs])
-        inputs, sparse = [self.inputs[k] for k in self.free], [y.sparse for y in outputs]
-        checked = returned.closed_over(self._indices, inputs)
-        self.program = backends.compile_graph(inputs, nodes, sparse, backend, checked)
-        # With no float32 to widen, a Python float and a NumPy one are the same.
-        self.is_double = all(
-            x.dtype != np.float32 for x in returned.walk_with_loops(nodes + self.inputs)
+        self._inputs, self._nodes, self._sparse, self._checked = inputs, nodes, sparse, checked
+
+    @cached_property
+    def key(self) -> tuple:
+        graph = anonymous(self._inputs, [*self._inputs, *self._nodes, *self._checked])
+        return graph, len(self._inputs), self._sparse
+
+    def compile(self, backend: str | None, remark: str = "") -> Built:
+        self.program = backends.compile_graph(
+            self._inputs, self._nodes, self._sparse, backend, self._checked
         )
-        self.holds = checker(self.guards)
-        self.to_arrays = shortcuts.to_arrays(self, arrays)
-        self.to_result = shortcuts.to_result(self, arrays)
+        self._reason = remark or self.program.reason
+        return self
+
+    def explain_also(self, remark: str) -> None:
+        self.program.reason = "; ".join(filter(None, [self._reason, remark]))
 
     @cached_property
     def explained(self) -> backends.Program:
@@ -55,69 +46,72 @@ class Specialisation:
 
         return ExplainedProgram(self.program)
 
-    def _argument(self, k: int, array: np.ndarray) -> Any:
-        if k in self.pinned:
-            return array.item() if self.kinds[k] is int else array.copy()[()]
-        return Tensor(self.inputs[k], weak=self.kinds[k] in (int, float))
 
-    def _trace(self, function: Callable[..., Any], arrays: Sequence[np.ndarray]) -> list[Tensor]:
-        """Trace, with no more of the arguments and captured arrays made constant than must be."""
+class Specialisation:
+    """It shares the program of one of the `known` ones if it can.
 
-        def body() -> list[Tensor]:
-            self.inputs = [
-                build.placeholder(x.shape, x.dtype, f"x{k}") for k, x in enumerate(arrays)
-            ]
-            leaves = [self._argument(k, array) for k, array in enumerate(arrays)]
-            args, kwargs = trees.unflatten(self.form, leaves, tracing.stand_in)
-            outputs, self.result_form = tracing.results(
-                tracing.call(function, *args, **kwargs), function
+    With a `doubt`, it holds only for the call that it was traced for.
+    """
+
+    @uncollected()
+    def __init__(
+        self, traced: Traced, backend: str | None, known: list[Specialisation], is_crowded: bool
+    ) -> None:
+        run, path = traced.run, traced.run.path
+        self.form, self.pinned, self.kinds = traced.form, traced.pinned, traced.kinds
+        self.guards, self.result_form = traced.guards, run.result_form
+        self.doubt, self.assumed = path.doubt, list(path.assumed.values())
+        self.may_diverge = bool(path.assumed or path.errors or traced.has_merged) or (
+            path.has_handlers and bool(run.checked)
+        )
+        self.free = [k for k in range(len(run.inputs)) if k not in self.pinned]
+        sparse = [y.sparse for y in run.outputs] + [False] * bool(self.assumed)
+        if any(sparse) and self.assumed:
+            self.require_whole("A sparsity pattern")
+        nodes = optimize.reroll(run.nodes)
+        new = Built([run.inputs[k] for k in self.free], nodes, sparse, run.checked)
+        if old := next((x.built for x in known if x.built.key == new.key), None):
+            self.built: Built = old
+        elif is_crowded and (self.assumed or self.doubt):
+            self.built = new.compile("numpy", "the function has been compiled for too many paths")
+        else:
+            self.built = new.compile(backend)
+        self.built.explain_also(self._remark())
+        self.program = self.built.program
+        # With no float32 to widen, a Python float and a NumPy one are the same.
+        self.is_double = not path.tells_floats_apart and all(
+            x.dtype != np.float32 for x in returned.walk_with_loops(nodes + run.inputs)
+        )
+        self.holds = (lambda: False) if self.doubt else checker(self.guards)
+        self.to_arrays = shortcuts.to_arrays(self, traced.arrays)
+        self.to_result = shortcuts.to_result(self, traced.arrays)
+
+    def _remark(self) -> str:
+        if self.doubt:
+            return f"the function is traced on every call, because {self.doubt}"
+        lines = "; ".join(map(str, list(dict.fromkeys(self.assumed))[:5]))
+        return lines and f"it is for one path through {lines}"
+
+    def require_whole(self, what: str) -> None:
+        """Refuse, unless it holds for all values of its arguments."""
+        if self.assumed:
+            raise DerivantError(
+                f"{what} must cover every path, but the path taken here depends on traced values.",
+                "Choose with np.where, or give both arms of the `if` results of one shape and no "
+                "other effects. For a loop, use dv.while_loop.",
+                self.assumed[0],
             )
-            return outputs
 
-        lifts_arrays = False
-        while True:
-            trace = tracing.Trace(lifts_arrays)
-            try:
-                with INDICES.collecting() as self._indices:
-                    outputs = trace.run(body)
-            except Exception as error:
-                if not lifts_arrays and failures.needs_lifting(error):
-                    lifts_arrays = True
-                elif self._pin(self._demanded(error)):
-                    continue
-                elif not lifts_arrays and failures.may_need_lifting(error):
-                    lifts_arrays = True
-                elif failures.cause(error) is error:
-                    raise
-                else:
-                    raise failures.cause(error).with_traceback(error.__traceback__) from None
-            else:
-                patterns = [pattern_variables(y.node) for y in outputs if y.sparse]
-                if not self._pin(set().union(*patterns)):
-                    traced = self.inputs, self.result_form  # settling may run the body again
-                    self.guards = effects.settle(trace, body, outputs)
-                    self.inputs, self.result_form = traced
-                    return outputs
+    def is_one_of_many(self) -> bool:
+        """Whether other graphs are to be expected with nothing else changed."""
+        return bool(self.doubt) or (self.may_diverge and self.holds())
 
-    def _pin(self, variables: set) -> bool:
-        """Make these inputs constants from now on, and tell whether that is news."""
-        count = len(self.pinned)
-        self.pinned.update(k for k, x in enumerate(self.inputs) if x in variables)
-        return len(self.pinned) > count
+    def run(self, arrays: Sequence[np.ndarray], out: Any = None, checks_path: bool = False) -> Any:
+        """The result, nested as the function returns it, for the arrays of the `free` leaves.
 
-    def _demanded(self, error: Exception) -> set:
-        """The integer arguments whose values might have kept the trace from failing."""
-        whole = [
-            k for k, x in enumerate(self.inputs) if x.dtype.kind != "f" and k not in self.pinned
-        ]
-        if isinstance(unknown := failures.cause(error), UnknownValue):
-            needed = tracing.variables([unknown.node])
-            return needed if needed <= {self.inputs[k] for k in whole} else set()
-        return {self.inputs[k] for k in [k for k in whole if not self.inputs[k].shape] or whole}
-
-    def run(self, arrays: Sequence[np.ndarray], out: Any = None) -> Any:
-        """The result, nested as the function returns it, for the arrays of the `free` leaves."""
-        if self.result_form is None:
+        With `checks_path` it is NotImplemented if an assumption fails.
+        """
+        if self.result_form is None and not self.assumed:
             (y,) = self.program(arrays, None if out is None else [out])
             return y if y.shape or y is out else y[()]
         if out is None:
@@ -125,6 +119,8 @@ class Specialisation:
             buffers: Sequence = [None] * len(results)
         else:
             buffers = trees.leaves_like(self.result_form, out, "out=", (type(None),))
-            results = self.program(arrays, buffers)
+            results = self.program(arrays, [*buffers, *[None] * bool(self.assumed)])
+        if checks_path and self.assumed and not results[-1]:
+            return NotImplemented
         leaves = [y if y.shape or y is given else y[()] for y, given in zip(results, buffers)]
         return trees.unflatten(self.result_form, leaves)

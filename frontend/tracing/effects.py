@@ -1,75 +1,70 @@
-"""Side effects happen once, while tracing. They may neither change a result nor spoil a guard."""
+"""Side effects happen while tracing. If they can change a result, every call must trace."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from derivant.computations.nodes import Constant, Gather, Node, Scatter
+from derivant.computations.nodes import Node
 from derivant.expressions.errors import DerivantError
-from derivant.tensor import Tensor
 from derivant.tracing import guards, returned
 from derivant.tracing.guards import Guard
-from derivant.tracing.trace import Trace
+from derivant.tracing.stand_ins import Tracer
+from derivant.tracing.tallies import CLOCK, Looked
 
-_CALLS_AHEAD = 10**5
-
-
-def _mark(node: Node) -> Any:
-    """What two runs of a pure function, on variables of their own, agree on."""
-    if isinstance(node, Gather | Scatter) and len(node.operands) == 1:
-        return node.index, node.shape
-    return node if isinstance(node, Constant) else (type(node), node.function, node.shape)
+# Runs the function in a trace, and gives the graph that it made over inputs of fixed names.
+Rerun = Callable[[Tracer], Sequence[Node]]
 
 
-def _require_same(first: Sequence[Tensor], second: Sequence[Tensor]) -> None:
-    old, new = (returned.walk_with_loops([y.node for y in outputs]) for outputs in (first, second))
-    marks, earlier = set(map(_mark, old)), set(old)
-    leaked = returned.variables(y.node for y in first)
-    changed = {x for x in new if _mark(x) not in marks or x in leaked}
-    if changed or not marks.issubset(map(_mark, new)):
-        for node in new:  # what the first run computed from them is as foreign
-            if node in earlier and not changed.isdisjoint(node.operands):
-                changed.add(node)
-        uses = [x for x in new if x not in earlier and not changed.isdisjoint(x.operands)]
-        raise DerivantError(
-            "Two runs of the function on the same arguments differ: the result depends on state "
-            "that the function changes, on the clock or on a random draw.",
-            "Pass that value as an argument, and return its new value if it has one.",
-            uses[0].line if uses else None,
-        )
-
-
-def _look_ahead(trace: Trace, body: Callable[[], list[Tensor]], outputs: list[Tensor]) -> None:
-    """Require the same graph with the counters as they would stand many calls later."""
-    later = {place: now + _CALLS_AHEAD * step for place, (now, step) in trace.counters().items()}
-    if not later:
-        return
+def _repeats(trace: Tracer, hidden: set, graph: Sequence[Node], rerun: Rerun) -> bool:
+    """Whether a run whose writes are dropped gives the graph again, without the `hidden` places."""
+    again = Tracer(trace.lifts_arrays, trace.path.follows, trace.merges, trace.apart, hidden)
     try:
-        outputs_then = Trace(trace.lifts_arrays, later).run(body)
-    except Exception:  # such as a limit on the number of calls
-        return
-    _require_same(outputs, outputs_then)
+        second = rerun(again)
+    except Exception, Looked:
+        return False
+    if leaked := returned.variables(second) - returned.variables(graph):
+        nodes = returned.walk_with_loops(second)
+        uses = returned.dependents(nodes, leaked) - leaked
+        raise _keeps_traced_state(next((x.line for x in nodes if x in uses), None))
+    return list(second) == list(graph) and not again.tally.is_used
 
 
-def settle(trace: Trace, body: Callable[[], list[Tensor]], outputs: list[Tensor]) -> list[Guard]:
-    """Commit the writes of the trace that ran `body`, and give the guards of its graph.
+def _keeps_traced_state(line: Any) -> DerivantError:
+    return DerivantError(
+        "The result depends on a traced value that an earlier call stored.",
+        "Pass that value as an argument, and return its new value.",
+        line,
+    )
 
-    A function that changed something it had read is traced once more, and those writes are dropped.
-    With a counter, a log or a cache the graph is the same again; if not, it cannot be compiled.
+
+def settle(trace: Tracer, graph: Callable[[], Sequence[Node]], rerun: Rerun) -> list[Guard]:
+    """Commit the writes of a trace, and give the guards of its graph.
+
+    A function that changed something it had read may only have kept count. A second run, which
+    cannot see the counters, shows that. Otherwise the trace holds for this call alone.
     """
-    found = trace.conditions(is_committed=True)
-    exposed = [guard for _, guard in trace.exposed]
-    is_suspect = trace.may_be_impure()
+    changes = [change for mirror in trace.mirrors for change in mirror.changes()]
+    hidden: set = {change.place for change in changes if change.is_count}
+    hidden |= {CLOCK} if trace.reads_the_clock else set()
+    found = [guard for mirror in trace.mirrors for guard in mirror.guards(hidden)]
+    stores = [change for change in changes if change.is_traced]
+    others = [change for change in changes if not (change.is_count or change.is_traced)]
     trace.commit()
     try:
-        if is_suspect:
-            again = Trace(trace.lifts_arrays)
-            _require_same(outputs, again.run(body))
-            _look_ahead(again, body, outputs)
-            found += again.conditions(is_committed=False)
-            objects = {id(value): value for value, _ in trace.exposed + again.exposed}
-            exposed = [*map(guards.of_state, objects.values())]
+        must_ask = stores or (hidden and not others and not trace.path.doubt)
+        repeats = must_ask and _repeats(trace, hidden, graph(), rerun)
+        if stores and not repeats:
+            # It is the stored tensors that matter, unless they are harmless beside the counters.
+            counted = {change.place for change in stores if change.is_count}
+            if hidden == counted or not _repeats(trace, counted, graph(), rerun):
+                raise _keeps_traced_state(None)
     finally:
         trace.withdraw_tensors()
-    distinct = {(guard.condition, *map(id, guard.values)): guard for guard in found}
-    standing = [g for g in distinct.values() if not is_suspect or guards.checker([g])()]
-    return guards.joined(standing) + exposed
+    if hidden and must_ask and not repeats and trace.written_once:
+        raise trace.written_once
+    if others or (hidden and not repeats):
+        names = [f"changes {change.name}" for change in others or changes]
+        trace.path.distrust(
+            f"it {names[0]}, which it also reads" if names else "it reads the clock"
+        )
+    distinct = {(g.condition, *map(id, g.values)): g for g in found + trace.guards}
+    return guards.joined(list(distinct.values())) + trace.watching()

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
 
-from derivant.arrays.records import Refusal, Untraceable
+from derivant.arrays.records import Refusal, UnknownValue, Untraceable
 from derivant.expressions.errors import DerivantError
 from derivant.tensor import Tensor
 from derivant.tracing.ownership import is_users
@@ -15,6 +15,13 @@ def cause(error: BaseException) -> BaseException:
     """Derivant's own error, where NumPy has wrapped it in one that says less."""
     inner = error.__cause__
     return inner if type(error) is ValueError and isinstance(inner, DerivantError) else error
+
+
+def unknown_value(error: BaseException | None) -> UnknownValue | None:
+    """The request for a value that led to the error, if one did."""
+    while error is not None and not isinstance(error, UnknownValue):
+        error = error.__cause__
+    return error
 
 
 def _frames(error: BaseException) -> Iterator[FrameType]:
@@ -27,6 +34,12 @@ def _is_swallowed(refusal: Refusal) -> bool:
     return last is not None and (
         last.f_code is Tensor.__float__.__code__ or is_users(last.f_globals)
     )
+
+
+def arose_in_library(error: BaseException) -> bool:
+    """Whether a library wanted a value, and not some code of the user's that it called."""
+    is_request = unknown_value(error) is not None
+    return is_request and not any(is_users(frame.f_globals) for frame in _frames(error))
 
 
 def raise_swallowed(refusals: list[Refusal], escaped: Exception | None = None) -> None:

@@ -1,9 +1,5 @@
 """Conditions under which a trace still stands, and their compilation into one expression."""
 
-import contextlib
-import io
-import pickle
-import types
 from collections.abc import Callable, Iterable, Sequence
 from itertools import chain
 from operator import is_
@@ -11,12 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from derivant.tensor import Tensor
-from derivant.tracing.ownership import is_users, is_users_class
-from derivant.tracing.randomness import is_generator
-
 _SCALARS = (float, int, str, np.generic)
-_BY_IDENTITY = (type, types.FunctionType, types.ModuleType, Tensor)
 
 
 class Guard(NamedTuple):
@@ -59,7 +50,7 @@ def same(a: Any, b: Any) -> bool:
         return a is b
     if type(a) is tuple:
         return same_items(a, b)
-    return isinstance(a, _SCALARS) and repr(a) == repr(b)
+    return issubclass(type(a), _SCALARS) and repr(a) == repr(b)
 
 
 def same_items(a: Any, b: Sequence) -> bool:
@@ -91,8 +82,9 @@ def joined(guards: Sequence[Guard]) -> list[Guard]:
 def holding(place: str, values: tuple, expected: Any) -> Guard:
     """That the expression `place`, over `values`, still gives `expected`."""
     seen, equal = (f"{{{len(values) + k}}}" for k in range(2))
-    if isinstance(expected, (*_SCALARS, tuple)):
-        return Guard(f"({place} is {seen} or {equal}({place}, {seen}))", (*values, expected, same))
+    if issubclass(type(expected), (*_SCALARS, tuple)):
+        condition = f"((now := {place}) is {seen} or {equal}(now, {seen}))"
+        return Guard(condition, (*values, expected, same))
     return Guard(f"{place} is {seen}", (*values, expected))
 
 
@@ -105,56 +97,3 @@ def of_array(array: np.ndarray) -> Guard:
         memory = memoryview(array.reshape(-1, order="A").view(np.uint8).data)
         return Guard(layout + " and {3} == {4}", (*values, bytearray(memory), memory))
     return Guard(layout + " and {0}.tobytes() == {3}", (*values, array.tobytes()))
-
-
-def _names(code: types.CodeType) -> list[str]:
-    inner = [part for part in code.co_consts if isinstance(part, types.CodeType)]
-    return [*code.co_names, *[name for part in inner for name in _names(part)]]
-
-
-def _reachable(value: Any) -> Any:
-    """All that a function, class or module of the user's might read."""
-    match value:
-        case types.FunctionType() if is_users(scope := value.__globals__):
-            named = [dict.get(scope, name) for name in _names(value.__code__)]
-            return named, value.__closure__, value.__defaults__, value.__kwdefaults__
-        case type() if is_users_class(value):
-            members = [x for name, x in vars(value).items() if name[:2] != "__" or callable(x)]
-            return members, value.__bases__
-        case types.ModuleType() if is_users(vars(value)):
-            return [x for name, x in vars(value).items() if name[:2] != "__"]
-        case types.CellType():
-            with contextlib.suppress(ValueError):  # it is empty
-                return [value.cell_contents]
-        case staticmethod() | classmethod():
-            return value.__func__
-        case property():
-            return value.fget
-    return None
-
-
-class _StatePickler(pickle.Pickler):
-    """Writes state to compare. Nothing is rebuilt from it, so it need not be a valid recipe."""
-
-    def reducer_override(self, value: Any) -> Any:
-        if value is int:
-            return NotImplemented
-        if not (isinstance(value, _BY_IDENTITY) or is_generator(value)):
-            with contextlib.suppress(Exception):  # a lock or a file has no state to read
-                if isinstance(reduced := value.__reduce_ex__(pickle.HIGHEST_PROTOCOL), tuple):
-                    items = [list(part or ()) for part in reduced[3:5]]
-                    return int, (), (type(value), reduced[1:3], items)
-        return int, (id(value),), _reachable(value)
-
-
-def _state(value: Any) -> bytes:
-    stream = io.BytesIO()
-    _StatePickler(stream, pickle.HIGHEST_PROTOCOL).dump(value)
-    return stream.getvalue()
-
-
-def of_state(value: Any) -> Guard:
-    """That an object which cannot be looked into still pickles to the same bytes."""
-    if type(value) in (np.ndarray, np.memmap) and not value.dtype.hasobject:
-        return of_array(value)
-    return Guard("{0}({1}) == {2}", (_state, value, _state(value)))

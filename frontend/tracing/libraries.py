@@ -4,28 +4,33 @@ import builtins
 import functools
 import inspect
 import math
+import os
 import sys
 import types
 import typing
+import weakref
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from derivant import numpy_api, trees
 from derivant.arrays.records import Refusal
 from derivant.arrays.storage import Storage
+from derivant.arrays.surface import services
 from derivant.expressions.errors import DerivantError
 from derivant.numpy_api.registry import is_known, run_in_numpy, unsupported
 from derivant.tensor import Tensor, as_tensor, holds_tensor
-from derivant.tracing import failures, randomness, scalars
-from derivant.tracing.ownership import is_users, package_of
-
-if TYPE_CHECKING:
-    from derivant.tracing.trace import Trace
+from derivant.tracing import failures, handlers, randomness, scalars
+from derivant.tracing.ownership import is_users, is_users_class, package_of
+from derivant.tracing.trace import Trace
 
 _PROXIED = {"numpy", "scipy", "math", "random", "time", "datetime", "os", "secrets", "uuid"}
+_PROXIED |= {"sys", "importlib", "pandas", "io", "timeit"}
 _TYPE_TESTS = {"isscalar", "issparse", "isspmatrix"}
+_CLOCKS = {"time", "perf_counter", "monotonic", "process_time", "thread_time"}
+# Functions of NumPy, SciPy and pandas that read a file begin like this.
+_READERS = ("load", "read_", "fromfile", "genfromtxt", "mmread", "open_memmap")
 # What these return is there to be assigned to.
 _ALLOCATORS = {
     getattr(np, name + suffix)
@@ -53,6 +58,12 @@ def lift(value: Any, is_outside: bool = False) -> Any:
     return tuple(map(lift, value)) if type(value) is tuple else numpy_api.extended(value)
 
 
+def _dotted_name(function: Any) -> str:
+    home = getattr(function, "__module__", None) or ""
+    public = home.partition("._")[0]
+    return ".".join(filter(None, [public, getattr(function, "__name__", "This function")]))
+
+
 class _Function:
     """A library function that also takes tensors where NumPy's protocols do not pass them on."""
 
@@ -64,17 +75,25 @@ class _Function:
             return self._real(*args, **kwargs)
         args = tuple([self._trace.original(x) if isinstance(x, type) else x for x in args])
         if holds_tensor((args, kwargs)) or self._real in _ALLOCATORS:
+            if self._on_tensors and self._trace.path.has_handlers and self._may_raise():
+                return handlers.attempt(self._real, self._on_tensors, *args, **kwargs)
             if self._on_tensors:
                 return self._on_tensors(*args, **kwargs)
             if is_known((args, kwargs)):
                 return self._lifted(run_in_numpy(self._real, args, kwargs))
         try:
             result = self._real(*args, **kwargs)
-        except DerivantError as error:
-            if holds_tensor(args) and failures.needs_lifting(error):
-                raise unsupported(getattr(self._real, "__name__", "This function")) from None
+        except (DerivantError, ValueError, TypeError) as error:
+            if failures.arose_in_library(error):
+                raise unsupported(_dotted_name(self._real)) from error
             raise
         return self._lifted(result)
+
+    def _may_raise(self) -> bool:
+        home = getattr(self._real, "__module__", None) or ""
+        is_ufunc = isinstance(self._real, np.ufunc)
+        is_strict = home == "math" or "linalg" in home or (is_ufunc and handlers.numpy_raises())
+        return is_strict and handlers.is_awaited()
 
     def _lifted(self, result: Any) -> Any:
         return lift(result) if self._trace.lifts_arrays else result
@@ -90,17 +109,26 @@ class _Function:
         return value
 
 
-def _vectorize(trace: Trace, pyfunc: Callable[..., Any], *options: Any, **named: Any) -> Any:
-    def on_tensors(*args: Any) -> Any:
-        from derivant.transforms.derivatives import vmap
-
-        arrays = np.broadcast_arrays(*map(as_tensor, args))
-        results = vmap(pyfunc)(*[x.ravel() for x in arrays])
-        return trees.map_leaves(lambda y: y.reshape(arrays[0].shape), results)
-
+def _vectorize(trace: Trace, pyfunc: Any = None, *options: Any, **named: Any) -> Any:
+    if pyfunc is None:  # as a decorator with options
+        return lambda function: _vectorize(trace, function, **named)
     real = np.vectorize(pyfunc, *options, **named)
-    is_plain = not (real.signature or real.excluded or set(real.otypes or "") - {"d"})
-    return _Function(trace, real, on_tensors if is_plain else None)
+
+    def on_tensors(*args: Any, **kwargs: Any) -> Any:
+        given: dict = dict(enumerate(args)) | kwargs
+        keys = [key for key in given if key not in real.excluded]
+        arrays = np.broadcast_arrays(*[as_tensor(given[key]) for key in keys])
+
+        def one(*row: Tensor) -> Any:
+            values: dict = given | dict(zip(keys, [x.item() for x in row]))
+            return pyfunc(*[values.pop(k) for k in range(len(args))], **values)
+
+        leaves, form = trees.flatten(services.vmap(one)(*[x.ravel() for x in arrays]))
+        dtypes = real.otypes or [y.dtype for y in leaves]
+        shaped = [y.astype(dtype).reshape(arrays[0].shape) for y, dtype in zip(leaves, dtypes)]
+        return trees.unflatten(form, shaped)
+
+    return _Function(trace, real, None if real.signature else on_tensors)
 
 
 def _ndenumerate(array: Any) -> Any:
@@ -110,17 +138,60 @@ def _ndenumerate(array: Any) -> Any:
 
 
 def _library(trace: Trace, module: types.ModuleType) -> types.ModuleType:
+    @functools.cache
     def attribute(name: str) -> Any:
         value = getattr(module, name)
-        return value if proxy(trace, value) is None else trace.stand_in(value)
+        is_state = value is os.environ or value is sys.modules or value is sys.argv
+        return trace.stand_in(value) if is_state or proxy(trace, value) is not None else value
 
-    stand_in = types.ModuleType(module.__name__)
-    stand_in.__getattr__ = functools.cache(attribute)  # type: ignore[method-assign]
-    return stand_in
+    class Library(types.ModuleType):
+        def __getattr__(self, name: str) -> Any:
+            if module is sys and name.startswith("std"):  # these are often redirected
+                return getattr(sys, name)
+            return scalars.when_called(attribute(name), sys._getframe(1))
+
+        def __setattr__(self, name: str, value: Any) -> None:
+            setattr(module, name, trace.original(value))
+
+    return Library(module.__name__)
+
+
+def _distrusted(trace: Trace, function: Callable[..., Any], reason: str) -> Callable[..., Any]:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        trace.path.distrust(reason)
+        return function(*map(trace.original, args), **kwargs)
+
+    return call
+
+
+def _of_the_world(trace: Trace, value: Any, home: str, name: str) -> Any:
+    """The stand-in of a function whose result depends on more than its arguments."""
+    if home == "time" and name.removesuffix("_ns") in _CLOCKS:
+        return functools.partial(trace.read_clock, value)
+    if value is os.getenv:
+        return lambda *args, **kwargs: trace.stand_in(os.environ).get(*args, **kwargs)
+    if home.startswith("importlib") and name == "import_module":
+        return lambda *args, **kwargs: trace.stand_in(value(*args, **kwargs))
+    if name == "open" and home == "_io":
+        reading = _distrusted(trace, value, "it reads a file")
+        return lambda file, mode="r", *args, **kwargs: (
+            reading if "r" in mode or "+" in mode else value
+        )(file, mode, *args, **kwargs)
+    if home == "datetime" and name in ("date", "datetime"):
+        trace.path.distrust("it may read the date")
+    elif isinstance(value, type):
+        pass
+    elif package_of(home) in ("numpy", "scipy", "pandas") and name.startswith(_READERS):
+        return _distrusted(trace, value, "it reads a file")
+    elif home in ("time", "secrets", "uuid", os.name, "genericpath") and name != "sleep":
+        return _distrusted(trace, value, f"it calls {name}")
+    return None
 
 
 def proxy(trace: Trace, value: Any) -> Any:
     """The stand-in of something that a library offers, or None if it needs none."""
+    if type(value) in weakref.ProxyTypes:
+        return None
     if isinstance(value, types.ModuleType):
         is_proxied = package_of(value.__name__) in _PROXIED and not is_users(vars(value))
         return _library(trace, value) if is_proxied else None
@@ -135,6 +206,8 @@ def proxy(trace: Trace, value: Any) -> Any:
         return _vectorize(trace, trace.stand_in(value.pyfunc), **options)
     if not isinstance(value, type | np.ufunc) and not inspect.isroutine(value):
         return numpy_api.stand_in_for(value)
+    if isinstance(value, type) and is_users_class(value):
+        return None
     name, home = getattr(value, "__name__", ""), getattr(value, "__module__", None) or ""
     if package_of(home) in ("numpy", "scipy") and name in _TYPE_TESTS:
         return lambda x: value(scalars.example(x))
@@ -142,11 +215,12 @@ def proxy(trace: Trace, value: Any) -> Any:
     if is_draw or (home, name) == ("numpy.random", "seed"):
         return randomness.refuse_draw
     if package_of(home) in ("numpy", "random") and name in ("default_rng", "RandomState", "Random"):
-        return randomness.seeded_only(value)
-    if home in ("time", "datetime", "secrets", "uuid") or name == "urandom":
-        trace.reads_the_world = True
+        return randomness.seeded_only(value, trace.generators)
+    if (worldly := _of_the_world(trace, value, home, name)) is not None:
+        return worldly
     if isinstance(value, type):
-        return numpy_api.extended_class(value) if trace.lifts_arrays else None
+        is_extended = trace.lifts_arrays and not issubclass(value, np.generic)
+        return numpy_api.extended_class(value) if is_extended else None
     if isinstance(value, types.MethodType):
         return None
     if home == "math" and value is getattr(math, name, None):
@@ -156,8 +230,13 @@ def proxy(trace: Trace, value: Any) -> Any:
     return None
 
 
-def builtins_for(stand_in: Callable[[Any], Any], original: Callable[[Any], Any]) -> dict[str, Any]:
+def _names_tensor(kind: Any) -> bool:
+    return any(map(_names_tensor, kind)) if type(kind) is tuple else kind is Tensor
+
+
+def builtins_for(trace: Trace) -> dict[str, Any]:
     """The builtins of copied functions."""
+    stand_in, original = trace.stand_in, trace.original
 
     def real_class(kind: Any) -> Any:
         if type(kind) is tuple or isinstance(kind, types.UnionType):
@@ -166,7 +245,9 @@ def builtins_for(stand_in: Callable[[Any], Any], original: Callable[[Any], Any])
 
     def is_instance(value: Any, kind: Any) -> bool:
         kind = real_class(kind)
-        return isinstance(scalars.example(value), kind) or isinstance(value, kind)
+        if not isinstance(value, Tensor):
+            return isinstance(value, kind)
+        return isinstance(value.example(), kind) or _names_tensor(kind)
 
     class Super(super):  # type: ignore[misc]
         def __init__(self, *arguments: Any) -> None:
@@ -181,6 +262,9 @@ def builtins_for(stand_in: Callable[[Any], Any], original: Callable[[Any], Any])
         **vars(builtins),
         **scalars.BUILTINS,
         "isinstance": is_instance,
+        "issubclass": lambda kind, others: issubclass(original(kind), real_class(others)),
         "super": Super,
+        "open": stand_in(open),
+        "print": (lambda *_, **__: None) if trace.hidden else print,
         "__import__": lambda *args, **kwargs: stand_in(builtins.__import__(*args, **kwargs)),
     }

@@ -6,35 +6,48 @@ itself until they are committed.
 
 import contextlib
 import copy as copy_module
+import types
 from collections import Counter, OrderedDict, defaultdict, deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from operator import is_
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from derivant.numpy_api.registry import is_known
-from derivant.tensor import holds_tensor
+from derivant.tensor import Tensor, holds_tensor
 from derivant.tracing.guards import Guard, holding, of_items, same, same_items
-
-if TYPE_CHECKING:
-    from derivant.tracing.trace import Trace
+from derivant.tracing.trace import Trace
 
 DICTS = (dict, OrderedDict, defaultdict, Counter)
 MISSING: Any = object()
 
 
-def _is_traced(value: Any) -> bool:
+_NUMBERS = (int, float, np.number)
+
+
+def is_traced(value: Any) -> bool:
     return holds_tensor(value) and not is_known(value)
 
 
-def _is_progress(old: Any, new: Any) -> bool:
-    """Whether a write looks like a counter's or a log's, rather than a value put back in place."""
-    if _is_traced(new):
-        return True
-    if isinstance(old, list | tuple) and isinstance(new, list | tuple):
-        return len(old) != len(new)
-    return isinstance(new, int | float | str | np.generic) and not same(old, new)
+class Change(NamedTuple):
+    """A write to a place that was also read. The key of a whole log is None."""
+
+    place: tuple[int, Any]
+    name: str
+    is_count: bool
+    is_traced: bool
+
+
+def _change(holder: Any, key: Any, name: str, old: Any, new: Any) -> Change:
+    is_number = isinstance(new, _NUMBERS) or (isinstance(new, Tensor) and not new.shape)
+    is_count = is_number and (old is MISSING or isinstance(old, _NUMBERS))
+    return Change((id(holder), key), name, is_count and type(old) is not bool, is_traced(new))
+
+
+def _still_a_number(place: str, values: tuple) -> Guard:
+    return Guard(f"isinstance({place}, {{{len(values)}}})", (*values, _NUMBERS))
 
 
 class Mirror:
@@ -62,8 +75,8 @@ class Mirror:
         else:
             self.real[key] = value
 
-    def current(self) -> Mapping:
-        return dict(dict.items(self.copy))
+    def current(self) -> dict:
+        return self.copy
 
     def hand(self, key: Any, value: Any) -> None:
         self.handed[key] = value
@@ -76,6 +89,8 @@ class Mirror:
         value = self.before.get(key, MISSING)
         if key not in self.read and dict.get(self.copy, key, MISSING) is value:
             self.read[key] = None
+            if type(value) is types.LazyImportType:
+                value = self.real[key] = self.before[key] = value.resolve()
             if value is not MISSING:
                 self.hand(key, self.trace.read(self.real, key, value))
 
@@ -85,18 +100,28 @@ class Mirror:
             for key in self.before:
                 self.load(key)
 
+    def has(self, key: Any) -> bool:
+        return key in self.before
+
     def writes(self) -> dict:
-        now = {**dict.fromkeys(self.handed, MISSING), **self.current()}
+        current = self.current()
+        if dict.__len__(current) == len(self.handed) and all(
+            map(is_, dict.values(current), self.handed.values())
+        ):
+            return {}
+        now = {**dict.fromkeys(self.handed, MISSING), **dict(dict.items(current))}
         return {key: new for key, new in now.items() if new is not self.handed.get(key, MISSING)}
 
-    def has_feedback(self) -> bool:
-        """Whether the function changed something that it had read."""
-        writes = self.writes()
-        return bool(writes) and (self.is_read_whole or not writes.keys().isdisjoint(self.read))
+    def changes(self) -> list[Change]:
+        return [
+            _change(self.real, key, self.name_of(key), old, new)
+            for key, new in self.writes().items()
+            if key in self.read or self.is_read_whole
+            if not same(old := self.handed.get(key, MISSING), new)
+        ]
 
-    def changes(self) -> Iterable[tuple[Any, Any, Any]]:
-        """The key, the old value and the new one, for each place that was read and written."""
-        return [(k, self.handed.get(k), new) for k, new in self.writes().items() if k in self.read]
+    def name_of(self, key: Any) -> str:
+        return repr(key) if isinstance(key, str) else "an item"
 
     def commit(self) -> None:
         for key, value in self.writes().items():
@@ -104,21 +129,20 @@ class Mirror:
 
     def withdraw_tensors(self) -> None:
         for key, value in self.writes().items():
-            if _is_traced(value):
+            if is_traced(value):
                 self.put(self.trace.original(key), self.before.get(key, MISSING))
 
-    def guards(self, is_committed: bool) -> list[Guard]:
-        writes, guards = self.writes(), []
+    def guards(self, hidden: set) -> list[Guard]:
+        guards = []
         for key in self.read:
             old, where = self.before.get(key, MISSING), (self.real, self.trace.original(key))
-            if key not in writes or not (is_committed or _is_progress(old, writes[key])):
-                missing = old is MISSING
-                guards.append(
-                    Guard(self.absent, where) if missing else holding(self.place, where, old)
-                )
-        if self.is_read_whole and self.current().keys() == self.before.keys():
-            guards += self.key_guards()
-        return guards
+            if (id(self.real), key) in hidden:
+                guards += [] if old is MISSING else [_still_a_number(self.place, where)]
+            elif old is MISSING:
+                guards.append(Guard(self.absent, where))
+            else:
+                guards.append(holding(self.place, where, old))
+        return guards + self.key_guards() if self.is_read_whole else guards
 
     def key_guards(self) -> list[Guard]:
         keys = tuple(map(self.trace.original, self.before))
@@ -152,6 +176,9 @@ class SlotMirror(Mirror):
         self.place, self.absent = "{0}." + name, "not hasattr({0}, {1})"
         super().__init__(trace, real, {})
 
+    def name_of(self, key: Any) -> str:
+        return "a variable of its closure" if key == "cell_contents" else repr(key)
+
     def _contents(self, owner: Any) -> dict:
         with contextlib.suppress(AttributeError, ValueError):  # it is empty
             return {self.name: object.__getattribute__(owner, self.name)}
@@ -164,7 +191,7 @@ class SlotMirror(Mirror):
         if value is not MISSING:
             object.__setattr__(self.real, key, value)
 
-    def current(self) -> Mapping:
+    def current(self) -> dict:
         return self._contents(self.twin)
 
     def hand(self, key: Any, value: Any) -> None:
@@ -186,30 +213,42 @@ class SequenceMirror:
         target.clear()
         (target.update if isinstance(target, set) else target.extend)(items)
 
-    def has_feedback(self) -> bool:
-        return not same_items(self.copy, self.handed)
+    def has(self, key: int) -> bool:
+        return key < len(self.before)
 
-    def changes(self) -> Iterable[tuple[Any, Any, Any]]:
-        is_record = isinstance(self.real, list) and len(self.copy) == len(self.handed)
-        return zip(range(len(self.copy)), self.handed, self.copy) if is_record else ()
+    def writes(self) -> dict:
+        if same_items(self.copy, self.handed):
+            return {}
+        old, new = dict(enumerate(self.handed)), dict(enumerate(self.copy))
+        pairs = {k: (old.get(k, MISSING), new.get(k, MISSING)) for k in old | new}
+        return {k: after for k, (before, after) in pairs.items() if not same(before, after)}
+
+    def changes(self) -> list[Change]:
+        if not (writes := self.writes()):
+            return []
+        name = f"a {type(self.real).__name__}"
+        if isinstance(self.real, list) and len(self.copy) == len(self.handed):
+            return [_change(self.real, k, name, self.handed[k], x) for k, x in writes.items()]
+        return [Change((id(self.real), None), name, True, is_traced([*writes.values()]))]
 
     def commit(self) -> None:
-        if self.has_feedback():
+        if self.writes():
             self._fill(self.real, map(self.trace.exported, self.copy))
 
     def withdraw_tensors(self) -> None:
-        if len(self.copy) == len(self.before) and _is_traced(list(self.copy)):
+        if len(self.copy) == len(self.before) and is_traced(list(self.copy)):
             self._fill(self.real, self.before)
 
-    def guards(self, is_committed: bool) -> list[Guard]:
-        if not self.has_feedback():
+    def guards(self, hidden: set) -> list[Guard]:
+        if (id(self.real), None) in hidden:
+            return []
+        if not self.writes() or not isinstance(self.real, list):
             return [of_items(self.real, self.before)]
-        if len(self.copy) != len(self.before) or isinstance(self.real, set):
-            return []  # a log
-        return [
-            holding("{0}[{1}]", (self.real, k), old)
-            for k, (old, handed, new) in enumerate(zip(self.before, self.handed, self.copy))
-            if new is handed or not (is_committed or _is_progress(old, new))
+        return [Guard("len({0}) == {1}", (self.real, len(self.before)))] + [
+            _still_a_number("{0}[{1}]", (self.real, k))
+            if (id(self.real), k) in hidden
+            else holding("{0}[{1}]", (self.real, k), old)
+            for k, old in enumerate(self.before)
         ]
 
 

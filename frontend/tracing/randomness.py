@@ -25,7 +25,7 @@ def refuse_draw(*args: Any, **kwargs: Any) -> Any:
 def is_generator(value: Any) -> bool:
     numpy_random = sys.modules.get("numpy.random")
     kinds = (numpy_random.Generator, numpy_random.RandomState) if numpy_random else ()
-    return isinstance(value, (random.Random, *kinds))
+    return issubclass(type(value), (random.Random, *kinds))
 
 
 class OutsideGenerator:
@@ -35,13 +35,14 @@ class OutsideGenerator:
         return refuse_draw
 
 
-def seeded_only(constructor: Callable[..., Any]) -> Callable[..., Any]:
+def seeded_only(constructor: Callable[..., Any], made: list) -> Callable[..., Any]:
     """A generator that the function seeds itself draws the same numbers on every call."""
 
     def construct(*args: Any, **kwargs: Any) -> Any:
         seed = next(iter([*args, *kwargs.values()]), None)
         if isinstance(seed, OutsideGenerator | None):
             refuse_draw()
-        return constructor(*args, **kwargs)
+        made.append(constructor(*args, **kwargs))
+        return made[-1]
 
     return construct

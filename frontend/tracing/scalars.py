@@ -5,11 +5,15 @@ import functools
 import importlib
 import operator
 from collections.abc import Callable, Iterable
+from types import FrameType
 from typing import Any
 
 import numpy as np
 
+from derivant.arrays import frames
+from derivant.arrays.assumptions import require
 from derivant.tensor import Tensor, as_tensor
+from derivant.tracing import handlers
 
 
 def _special(name: str) -> Callable[..., Any]:
@@ -18,6 +22,64 @@ def _special(name: str) -> Callable[..., Any]:
 
 def _vector(values: Iterable) -> Any:
     return values if isinstance(values, Tensor) else as_tensor(list(values))
+
+
+def _python(value: Any) -> Any:
+    """A traced scalar as a Python number, whose precision is double."""
+    if type(value) is not Tensor or value.size != 1:
+        return value
+    return (value.astype(float) if value.dtype.kind == "f" else value).item()
+
+
+def _scalar(x: Tensor) -> Tensor:
+    if x.shape:
+        raise TypeError("only 0-dimensional arrays can be converted to Python scalars")
+    return x
+
+
+def _float(x: Any = 0.0, /) -> Any:
+    return _scalar(x).astype(float).item() if type(x) is Tensor else float(x)
+
+
+def _int(*args: Any, **kwargs: Any) -> Any:
+    if len(args) != 1 or type(x := args[0]) is not Tensor or x.node.is_static:
+        return int(*args, **kwargs)
+    if _scalar(x).dtype.kind == "f":
+        if handlers.is_awaited():
+            handlers.rehearse(int, args, {})
+        require((abs(x) < 2.0**63).node, OverflowError("cannot convert to a 64-bit integer"))
+    return x.astype(int).item()
+
+
+def _bool(x: Any = False, /) -> Any:
+    return _python(x != 0) if type(x) is Tensor and x.size == 1 else bool(x)
+
+
+def _complex(*args: Any, **kwargs: Any) -> Any:
+    if kwargs or not any(isinstance(x, Tensor) for x in args):
+        return complex(*args, **kwargs)
+    return args[0] + 1j * (args[1] if args[1:] else 0.0)
+
+
+def _cast(kind: type, *args: Any) -> Any:
+    return args[0].astype(kind) if args and isinstance(args[0], Tensor) else kind(*args)
+
+
+CASTS = {kind.__name__: kind for kind in (float, int, bool, complex)}
+_CONVERTERS: dict[type, Callable[..., Any]] = {
+    **{kind: functools.partial(_cast, kind) for kind in {np.dtype(c).type for c in "?bBhHiIlLqfd"}},
+    **{float: _float, int: _int, bool: _bool, complex: _complex},
+}
+
+
+def _converter(function: Any) -> Any:
+    return _CONVERTERS.get(function, function) if type(function) is type else function
+
+
+def when_called(value: Any, frame: FrameType) -> Any:
+    """A class of numbers stays itself, unless the frame is loading it to convert something."""
+    is_number = type(value) is type and value in _CONVERTERS
+    return _CONVERTERS[value] if is_number and frames.is_about_to_call(frame) else value
 
 
 _MATH: dict[str, Any] = {
@@ -36,6 +98,9 @@ _MATH: dict[str, Any] = {
             & (abs(a - b) <= np.maximum(rel_tol * np.maximum(abs(a), abs(b)), abs_tol))
         )
     ),
+    "floor": lambda x: _int(np.floor(x)),
+    "ceil": lambda x: _int(np.ceil(x)),
+    "trunc": _int,
     "erf": _special("erf"),
     "erfc": _special("erfc"),
     "gamma": _special("gamma"),
@@ -46,19 +111,15 @@ _MATH: dict[str, Any] = {
 def math_function(name: str) -> Callable[..., Any] | None:
     """What a function of `math` means on tensors: unless listed, the ufunc of the same name."""
     ufunc = None if name in ("gcd", "lcm") else getattr(np, name, None)
-    return _MATH.get(name, ufunc if isinstance(ufunc, np.ufunc) else None)
+    meaning = _MATH.get(name, ufunc if isinstance(ufunc, np.ufunc) else None)
+    if meaning is None or name == "prod":
+        return meaning
+    return lambda *args, **kwargs: _python(meaning(*map(_python, args), **kwargs))
 
 
 def example(value: Any) -> Any:
     """A plain value of the type that the function would see if it were not traced."""
-    if not isinstance(value, Tensor):
-        return value
-    if value.sparse:
-        sparse = importlib.import_module("scipy.sparse")
-        return (sparse.csr_matrix if value.is_spmatrix else sparse.csr_array)((1, 1))
-    if value.shape:
-        return np.empty((0,) * value.ndim)
-    return value.dtype.type(0).item() if value.weak else value.dtype.type(0)
+    return value.example() if isinstance(value, Tensor) else value
 
 
 class Type(type):
@@ -86,11 +147,12 @@ def _extremum(plain: Callable[..., Any], pairwise: np.ufunc) -> Callable[..., An
         if "key" in options or not any(isinstance(x, Tensor) and x.size == 1 for x in items):
             return plain(items, **options)
         # One reduction, so that any number of ties share equally.
-        return (
+        result = (
             pairwise.reduce(np.stack(np.broadcast_arrays(*items)))
             if len(items) > 2
             else functools.reduce(pairwise, items)
         )
+        return _python(result) if all(as_tensor(x).weak for x in items) else result
 
     return extremum
 
@@ -109,7 +171,7 @@ def _truth(plain: Callable[[Iterable], bool], reduction: Callable[..., Any]) -> 
                 traced.append(value != 0)
             elif bool(value) is decisive:
                 return decisive
-        return reduction(as_tensor(traced)) if traced else not decisive
+        return _python(reduction(as_tensor(traced))) if traced else not decisive
 
     return truth
 
@@ -125,6 +187,7 @@ BUILTINS = {
     "max": _extremum(max, np.maximum),
     "min": _extremum(min, np.minimum),
     "hasattr": lambda value, name: hasattr(example(value), name),
+    "map": lambda function, *items, **options: map(_converter(function), *items, **options),
     "type": Type,
     "sum": _sum,
     "sorted": _sorted,

@@ -1,27 +1,24 @@
-"""One run of a function on tensors, with the stand-ins and guards that belong to it."""
+"""One run of a function on tensors: its stand-ins, its mirrors and its guards."""
 
-import enum
-import sys
 import threading
-import types
-from collections import defaultdict, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection
+from types import FunctionType
 from typing import Any
 
 import numpy as np
 
+from derivant.arrays.assumptions import Path
 from derivant.arrays.records import REFUSALS
 from derivant.computations.nodes import counting
+from derivant.expressions.detours import detour
+from derivant.expressions.errors import DerivantError
 from derivant.tensor import Tensor, holds_tensor
-from derivant.tracing import failures, guards, libraries, ownership, randomness, twins
+from derivant.tracing import failures, guards, randomness
 from derivant.tracing.guards import Guard
-from derivant.tracing.mirrors import DICTS, Mirror, SequenceMirror, watched_dict
+from derivant.tracing.snapshots import IMMUTABLE, Snapshot
+from derivant.tracing.tallies import CLOCK, Tally
 
-_IMMUTABLE = (float, int, str, complex, bytes, types.NoneType, np.number, np.bool_, np.dtype, range)
-_INERT = (*_IMMUTABLE, Tensor, slice, types.EllipsisType, types.CodeType)
-
-# The traces in progress in any thread. While there is none, calls need not ask for `current()`.
-running: list[Trace] = []
+_INERT = (*IMMUTABLE, Tensor, slice, Tally)
 
 
 class _Local(threading.local):
@@ -40,50 +37,52 @@ def stand_in[T](value: T) -> T:
     return _local.trace.stand_in(value) if _local.trace else value
 
 
-def call[T](function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
-    """Call the user's function as part of the current trace, or as a trace of its own."""
-    if trace := _local.trace:
-        return trace.stand_in(function)(*args, **kwargs)
-    trace = Trace()
-    result = trace.run(lambda: call(function, *args, **kwargs))
-    trace.commit()
-    trace.withdraw_tensors()
-    return result
-
-
 class Trace:
     """With `lifts_arrays`, every array that the function reaches or makes is a constant tensor.
 
-    `pretended` holds numbers to read in place of the real ones, by their holder's id and their key.
+    With `merges`, functions are rewritten to run both arms of an `if`, but at the sites in `apart`.
+    The places in `hidden`, each a holder's id and a key, read as a `Tally`.
     """
 
-    def __init__(self, lifts_arrays: bool = False, pretended: dict | None = None) -> None:
-        self.lifts_arrays, self.pretended, self.is_over = lifts_arrays, pretended, False
+    def __init__(
+        self,
+        lifts_arrays: bool = False,
+        follows: str = "",
+        merges: bool = False,
+        apart: Collection = (),
+        hidden: Collection = (),
+    ) -> None:
+        self.lifts_arrays, self.merges, self.apart = lifts_arrays, merges, apart
+        self.path, self.hidden, self.tally = Path(follows), hidden, Tally()
+        self.is_over = self.has_merged = self.reads_the_clock = False
         self.guards: list[Guard] = []
-        self.mirrors: list[Mirror | SequenceMirror] = []
-        self.attributes: dict[int, Mirror] = {}
-        # Objects that are used as they are, each with a guard on its state before the run.
-        self.exposed: list[tuple[Any, Guard]] = []
+        self.mirrors: list = []
+        self.attributes: dict[int, Any] = {}  # the mirror of each twin, by its id
+        # Objects that are used as they are, each with guards on its state before the run.
+        self.watched: list[tuple[Snapshot, list[Guard]]] = []
+        self.generators: list = []  # the random ones that the function made
+        # What to raise if it matters that a loop's step made its writes only once.
+        self.written_once: DerivantError | None = None
         self._made: dict[tuple[int, str], tuple[Any, Any]] = {}
         self._originals: dict[int, Any] = {}
         self._pending: list[tuple[Callable[[Any], Any], Any]] = []
-        self.reads_the_world = False
 
     def run[T](self, body: Callable[[], T]) -> T:
         outer, _local.trace = _local.trace, self
-        running.append(self)
         seeds = randomness.global_seeds()
-        with REFUSALS.collecting() as refusals, counting():
+        with detour(), self.path.taken(), REFUSALS.collecting() as refusals, counting():
             try:
                 result = body()
             except Exception as error:
                 failures.raise_swallowed(refusals, error)
                 raise
             finally:
-                running.remove(self)
                 _local.trace, self.is_over = outer, True
         failures.raise_swallowed(refusals)
-        self.reads_the_world |= seeds != randomness.global_seeds()
+        if seeds != randomness.global_seeds() or any(x.has_drawn() for x, _ in self.watched):
+            self.path.distrust("it draws random numbers")
+        elif self.watched and not guards.checker(self.watching())():
+            self.path.distrust("it changes an array or an object that it captures")
         return result
 
     def once(self, value: Any, make: Callable[[Trace, Any], Any], role: str = "") -> Any:
@@ -102,23 +101,42 @@ class Trace:
         """Fill in a stand-in once it is registered, since its contents may lead back to it."""
         self._pending.append((finish, argument))
 
+    def make(self, value: Any) -> Any:
+        raise NotImplementedError
+
+    def is_stand_in(self, value: Any) -> bool:
+        return id(value) in self._originals
+
+    def is_captured(self, value: Any) -> bool:
+        """Whether it comes from outside. A function that the trace made stands in for itself."""
+        original = self._originals.get(id(value))
+        return original is not None and not (original is value and type(value) is FunctionType)
+
     def stand_in(self, value: Any) -> Any:
-        if isinstance(value, _INERT) or id(value) in self._originals or self.is_over:
+        if issubclass(type(value), _INERT) or id(value) in self._originals or self.is_over:
             return value
-        return self.once(value, Trace._make)
+        if self.hidden and (id(value), None) in self.hidden:
+            return self.tally
+        return self.once(value, type(self).make)  # type: ignore[arg-type]
 
     def read(self, holder: Any, key: Any, value: Any) -> Any:
         """The stand-in of the value that `holder` has under `key`."""
-        return self.stand_in((self.pretended or {}).get((id(holder), key), value))
+        is_hidden = self.hidden and (id(holder), key) in self.hidden
+        return self.tally if is_hidden else self.stand_in(value)
 
-    def counters(self) -> dict[tuple[int, Any], tuple[Any, Any]]:
-        """The new value and the increase of each number that the function changed."""
-        return {
-            (id(mirror.real), key): (new, new - old)
-            for mirror in self.mirrors
-            for key, old, new in mirror.changes()
-            if type(old) in (int, float) and type(new) in (int, float) and new != old
-        }
+    def read_clock(self, clock: Callable[[], Any]) -> Any:
+        self.reads_the_clock = True
+        return self.tally if CLOCK in self.hidden else clock()
+
+    def watch(self, value: Any) -> None:
+        """Guard all the state of something that the function uses as it is."""
+        snapshot = Snapshot([value])
+        self.watched.append((snapshot, snapshot.guards()))
+        for part in snapshot.opaque[:1]:
+            self.path.distrust(f"it reads a {type(part).__name__}, whose state cannot be checked")
+
+    def watching(self) -> list[Guard]:
+        return [guard for _, found in self.watched for guard in found]
 
     def original(self, value: Any) -> Any:
         return self._originals.get(id(value), value)
@@ -127,75 +145,12 @@ class Trace:
         """A written value as the user's own code should find it after the trace."""
         if id(value) in self._originals:
             return self.original(value)
-        if isinstance(value, Tensor) and value.node.is_static:
+        if type(value) is Tensor and value.node.is_static:
             return value.item() if value.weak else np.array(value)[()]
         if type(value) in (tuple, list, dict) and holds_tensor(value):
             items = map(self.exported, value.values() if type(value) is dict else value)
             return type(value)(zip(value, items) if type(value) is dict else items)
         return value
-
-    def _make(self, value: Any) -> Any:
-        own = type(value)
-        kind = vars(own).get("_stands_for", own)
-        if id(own) in self._originals and kind is not own:  # the traced code made it
-            return value
-        if (proxy := libraries.proxy(self, value)) is not None:
-            return proxy
-        if isinstance(value, types.ModuleType):
-            return twins.of_module(self, value) if ownership.is_users(vars(value)) else value
-        if isinstance(value, types.FunctionType):
-            return twins.of_function(self, value)
-        if isinstance(value, type):
-            value = vars(value).get("_stands_for", value)
-
-            if twins.has_twin(value):
-                return self.once(value, twins.of_class)
-            return self._expose(value) if ownership.is_users_class(value) else value
-        if kind in DICTS:
-            copy = watched_dict(kind)(*[value.default_factory] if kind is defaultdict else [])
-            self.later(lambda real: setattr(copy, "mirror", Mirror(self, real, copy)), value)
-            return copy
-        if kind in (list, set, deque):
-            copy = kind((), value.maxlen) if kind is deque else kind()
-            self.later(lambda real: SequenceMirror(self, real, copy), value)
-            return copy
-        if twins.has_twin(kind):
-            return twins.of_object(self, value, kind)
-        if isinstance(value, tuple | frozenset):
-            return getattr(kind, "_make", kind)(map(self.stand_in, value))
-        if (wrapper := twins.of_wrapper(self, value)) is not None:
-            return wrapper
-        return self._expose(value)
-
-    def _expose(self, value: Any) -> Any:
-        if type(value).__module__.startswith("derivant.") or isinstance(value, np.ufunc):
-            return value
-        kind = value if isinstance(value, type) else type(value)
-        if issubclass(kind, enum.Enum) and not ownership.has_users_methods(kind):
-            return value
-        if isinstance(value, Iterator):
-            self.reads_the_world = True
-            return value
-        sparse = sys.modules.get("scipy.sparse")
-        if (
-            sparse
-            and sparse.issparse(value)
-            and value.format in ("csr", "csc", "coo", "bsr", "dia")
-        ):
-            for name, part in vars(value).items():
-                if isinstance(part, np.ndarray | tuple):
-                    self.guards.append(guards.holding("{0}." + name, (value,), part))
-                    self.stand_in(part)
-        else:
-            self.exposed.append((value, guards.of_state(value)))
-        return libraries.lift(value, is_outside=True) if self.lifts_arrays else value
-
-    def may_be_impure(self) -> bool:
-        """Whether running the function again could give another graph."""
-        unchanged = guards.checker(guard for _, guard in self.exposed)
-        return (
-            self.reads_the_world or any(m.has_feedback() for m in self.mirrors) or not unchanged()
-        )
 
     def commit(self) -> None:
         """Pass the function's writes on to the real variables, items and attributes."""
@@ -206,7 +161,3 @@ class Trace:
         """Undo the committed writes that would leave a tensor where the user expects numbers."""
         for mirror in self.mirrors:
             mirror.withdraw_tensors()
-
-    def conditions(self, is_committed: bool) -> list[Guard]:
-        """Guards on what was read through mirrors, except what the function keeps changing."""
-        return [g for mirror in self.mirrors for g in mirror.guards(is_committed)] + self.guards

@@ -1,26 +1,20 @@
 """Stand-ins for the user's functions, modules, classes and objects."""
 
 import abc
-import functools
+import inspect
+import sys
 import types
-from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable
+from typing import Any
 
-from derivant.tracing import libraries, ownership
+from derivant.arrays import frames
+from derivant.tracing import libraries, ownership, scalars
 from derivant.tracing.guards import Guard
-from derivant.tracing.mirrors import (
-    MISSING,
-    AttributeMirror,
-    Mirror,
-    SlotMirror,
-    watched_dict,
-)
+from derivant.tracing.mirrors import MISSING, AttributeMirror, Mirror, SlotMirror, watched_dict
+from derivant.tracing.trace import Trace
 
-if TYPE_CHECKING:
-    from derivant.tracing.trace import Trace
-
-_HEAP_TYPE = 1 << 9
-_KEPT_METHODS = {"__new__", "__init_subclass__", "__class_getitem__", "__getattribute__", "__del__"}
+_READS_A_FILE = {"read_text", "read_bytes"}  # methods of paths, which have no stand-ins
+_KEPT_METHODS = {"__init_subclass__", "__class_getitem__", "__getattribute__", "__del__"}
 
 
 class Namespace(watched_dict(dict)):  # type: ignore[misc]
@@ -29,14 +23,18 @@ class Namespace(watched_dict(dict)):  # type: ignore[misc]
     def __init__(self, trace: Trace, real: dict) -> None:
         self.mirror = Mirror(trace, real, self)
         self.mirror.before.pop("__builtins__", None)
-        self.mirror.hand("__builtins__", libraries.builtins_for(trace.stand_in, trace.original))
+        self.mirror.hand("__builtins__", libraries.builtins_for(trace))
 
     def __getitem__(self, name: str) -> Any:
         if self.mirror.trace.is_over and name != "__builtins__":  # a function that outlived it
             return self.mirror.real[name]
         if name in ("eval", "exec"):  # these read the dict's storage directly
             self.mirror.load_all()
-        return self.get(name) if name == "__builtins__" else super().__getitem__(name)
+        if name == "__builtins__":
+            return self.get(name)
+        if name in scalars.CASTS and name not in self:
+            return scalars.when_called(scalars.CASTS[name], sys._getframe(1))
+        return scalars.when_called(super().__getitem__(name), sys._getframe(1))
 
     def get(self, name: str, default: Any = None) -> Any:
         return dict.get(self, name, default) if name[:2] == "__" else super().get(name, default)
@@ -58,7 +56,17 @@ def of_module(trace: Trace, module: types.ModuleType) -> Any:
 def _of_cell(trace: Trace, cell: types.CellType) -> types.CellType:
     mirror = trace.once(cell, lambda *_: SlotMirror(trace, cell, types.CellType(), "cell_contents"))
     trace.later(mirror.load, "cell_contents")
-    return mirror.twin
+    return trace.once(cell, lambda *_: mirror.twin, "cell")
+
+
+def _prepare(trace: Trace, scope: Namespace, code: types.CodeType) -> None:
+    for part in ownership.codes_in(code):
+        if not _READS_A_FILE.isdisjoint(part.co_names):
+            trace.path.distrust("it may read a file")
+        trace.path.has_handlers |= bool(frames.handled_ranges(part))
+        if not part.co_flags & inspect.CO_OPTIMIZED:  # a class body reads the dict's storage
+            for name in part.co_names:
+                trace.later(scope.mirror.load, name)
 
 
 def of_function(trace: Trace, function: types.FunctionType) -> Callable[..., Any]:
@@ -70,6 +78,7 @@ def of_function(trace: Trace, function: types.FunctionType) -> Callable[..., Any
         scope = scope.mirror.real
     if ownership.is_users(scope):
         scope = trace.once(scope, Namespace, "globals")
+        _prepare(trace, scope, code)
     elif not ownership.wraps_users(function):
         return function
     cells = [
@@ -78,7 +87,7 @@ def of_function(trace: Trace, function: types.FunctionType) -> Callable[..., Any
         for name, cell in zip(code.co_freevars, function.__closure__ or ())
     ]
     copy = types.FunctionType(code, scope, function.__name__, None, tuple(cells))
-    copy.__qualname__ = function.__qualname__
+    copy.__qualname__, copy.__annotate__ = function.__qualname__, function.__annotate__
     trace.guards.append(Guard("{0}.__code__ is {1}", (function, code)))
     for name in ("__defaults__", "__kwdefaults__"):
         if getattr(function, name):
@@ -107,11 +116,6 @@ class _ClassAttribute:
         return self.mirror.copy[self.name]
 
     def __get__(self, instance: Any, owner: type) -> Any:
-        for kind in owner.__mro__:  # a class on the way here could gain the name
-            if (mirror := self.mirror.trace.attributes.get(id(kind))) is self.mirror:
-                break
-            if mirror and self.name not in vars(mirror.real):
-                mirror.load(self.name)
         bind = getattr(type(self._value), "__get__", None)
         return bind(self._value, instance, owner) if bind else self._value
 
@@ -130,30 +134,28 @@ class _ClassMirror(AttributeMirror):
     def put(self, key: Any, value: Any) -> None:
         delattr(self.real, key) if value is MISSING else setattr(self.real, key, value)
 
-    def current(self) -> Mapping:
+    def current(self) -> dict:
         own = {k: v for k, v in vars(self.twin).items() if not isinstance(v, _ClassAttribute)}
         return self.copy | {k: v for k, v in own.items() if _is_mirrored(k, v) and k[:2] != "__"}
 
 
 def _is_mirrored(name: str, value: Any) -> bool:
     if name[:2] == name[-2:] == "__":
-        return isinstance(value, types.FunctionType) and name not in _KEPT_METHODS
-    is_field = hasattr(value, "__set__") and not type(value).__flags__ & _HEAP_TYPE
-    is_field = (is_field or type(value).__name__ == "_tuplegetter") and type(value) is not property
+        function = value.__func__ if type(value) is staticmethod else value
+        return type(function) is types.FunctionType and name not in _KEPT_METHODS
+    kind = type(value)
+    is_field = hasattr(kind, "__set__") and ownership.is_native(kind) and kind is not property
     return not is_field and name not in ("_abc_impl", "_stands_for", "_is_protocol", "_fields")
-
-
-def _native_base(kind: type) -> type:
-    return next(base for base in kind.__mro__ if not base.__flags__ & _HEAP_TYPE)
 
 
 def has_twin(kind: type) -> bool:
     """Whether a subclass can stand in for the class: its state must all be in attributes."""
     is_record = kind.__name__ in ("SimpleNamespace", "Namespace")
+    meta = type(kind)
     return (
         (is_record or ownership.is_users_class(kind))
-        and type(kind).__module__ in (type.__module__, abc.__name__, "typing")
-        and _native_base(kind) in (object, tuple, types.SimpleNamespace)
+        and (meta.__module__ in (type.__module__, abc.__name__, "typing") or has_twin(meta))
+        and ownership.native_base(kind) in (object, tuple, type, types.SimpleNamespace)
     )
 
 
@@ -179,19 +181,26 @@ def of_class(trace: Trace, kind: type) -> type:
         "_stands_for": kind,
     }
     for name, value in mirror.before.items():
-        descriptor = _DataAttribute if hasattr(value, "__set__") else _ClassAttribute
+        descriptor = _DataAttribute if hasattr(type(value), "__set__") else _ClassAttribute
         members[name] = descriptor(mirror, name)
     # A first base keeps the user's __init_subclass__ from hearing of the twin.
     quiet = type("Quiet", (), {"__slots__": (), "__init_subclass__": lambda _: None})
     bases = [trace.once(base, of_class) for base in kind.__bases__ if has_twin(base)]
-    mirror.twin = type(kind)(kind.__name__, (quiet, kind, *bases), members)
-    mirror.twin.__abstractmethods__ = getattr(kind, "__abstractmethods__", frozenset())  # type: ignore[attr-defined]
-    trace.attributes[id(mirror.twin)] = mirror
+    meta: Any = trace.once(type(kind), of_class) if has_twin(type(kind)) else type(kind)
+    # The user's metaclass does not hear of it either.
+    create: Any = abc.ABCMeta.__new__ if issubclass(meta, abc.ABCMeta) else type.__new__
+    mirror.twin = create(meta, kind.__name__, (quiet, kind, *bases), members)
+    type.__setattr__(mirror.twin, "__abstractmethods__", vars(kind).get("__abstractmethods__", ()))
+    if not ownership.is_native(kind):
+        # A new attribute comes last. It may hide another, or be one that the function looked for.
+        names = vars(kind)
+        values = names, len(names), next(reversed(names))
+        trace.guards.append(Guard("len({0}) == {1} and next(reversed({0})) == {2}", values))
     return mirror.twin
 
 
 def of_object(trace: Trace, real: Any, kind: type) -> Any:
-    base: Any = _native_base(kind)
+    base: Any = ownership.native_base(kind)
     items = [map(trace.stand_in, tuple.__iter__(real))] if base is tuple else []
     twin = base.__new__(trace.once(kind, of_class), *items)
     if kind.__dictoffset__:
@@ -201,29 +210,3 @@ def of_object(trace: Trace, real: Any, kind: type) -> Any:
             if isinstance(member, types.MemberDescriptorType) and name[:2] != "__":
                 trace.later(SlotMirror(trace, real, twin, name).load, name)
     return twin
-
-
-def of_wrapper(trace: Trace, wrapper: Any) -> Any:
-    """The stand-in of one of Python's own ways to hold a function, or None if it is not one."""
-    inner = trace.stand_in
-    match wrapper:
-        case types.MethodType():
-            return types.MethodType(inner(wrapper.__func__), inner(wrapper.__self__))
-        case functools.partial() | functools.partialmethod():
-            function, args, keywords = inner((wrapper.func, wrapper.args, wrapper.keywords))
-            return type(wrapper)(function, *args, **keywords)
-        case staticmethod() | classmethod():
-            return type(wrapper)(inner(wrapper.__func__))
-        case property():
-            return property(inner(wrapper.fget), inner(wrapper.fset), inner(wrapper.fdel))
-        case functools.cached_property():
-            copy = functools.cached_property(inner(wrapper.func))
-            copy.attrname = wrapper.attrname
-            return copy
-        case functools._lru_cache_wrapper():
-            return lambda *args, **kwargs: inner(wrapper(*map(trace.original, args), **kwargs))
-        case types.BuiltinMethodType() | types.MethodWrapperType():
-            if isinstance(wrapper.__self__, types.ModuleType | type | None):
-                return wrapper
-            return getattr(inner(wrapper.__self__), wrapper.__name__)
-    return None

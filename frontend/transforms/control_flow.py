@@ -14,7 +14,6 @@ from derivant.computations.nodes import Node
 from derivant.expressions.errors import DerivantError
 from derivant.expressions.index import identity
 from derivant.tensor import Tensor, as_tensor
-from derivant.tracing.surroundings import unchanged_around
 from derivant.transforms.derivatives import reused, tensors
 
 Function = Callable[..., Any]
@@ -127,7 +126,7 @@ class TracedStep:
             carries = [loop.carry(start.node) for start in starts]
             handles = [Tensor(carry, weak=start.weak) for carry, start in zip(carries, starts)]
             rows = tensors(row_form, [loop.new_row(stack) for stack in stacks])
-            with unchanged_around(tracing.stand_in(step)), INDICES.collecting() as indices:
+            with tracing.repeated(step), INDICES.collecting() as indices:
                 result = tracing.call(step, trees.unflatten(form, handles, tracing.stand_in), rows)
             if not isinstance(result, tuple | list) or len(result) != 2:
                 raise DerivantError(

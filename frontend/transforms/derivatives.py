@@ -64,7 +64,7 @@ class _Linearised:
                 )
         self.input_form = forms if several else forms.children[0]
         self.points = [Tag((x,), Point()) for x in optimize.stabilise([*map(floating, leaves)])]
-        handles = [Tensor(x, weak=as_tensor(leaf).weak) for x, leaf in zip(self.points, leaves)]
+        handles = [as_tensor(leaf).like(x) for x, leaf in zip(self.points, leaves)]
         marked = dict(zip(chosen, trees.unflatten(forms, handles, tracing.stand_in)))
         result: Any = tracing.call(f, *[marked.get(k, x) for k, x in enumerate(args)], **kwargs)
         if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
@@ -295,7 +295,7 @@ def _vmap(f: Function, in_axes: Any, out_axes: Any, /, *args: Any, **kwargs: Any
             "Check in_axes; None marks an argument that all rows share.",
         )
     args, kwargs = trees.unflatten(form, leaves, tracing.stand_in)
-    with INDICES.collecting() as indices:
+    with tracing.repeated(f), INDICES.collecting() as indices:
         outputs, form = tracing.results(tracing.call(f, *args, **kwargs), f)
     INDICES.add(batching.batch(indices, stacked, sizes[0]))
     rows = [output.node for output in outputs]

@@ -329,11 +329,6 @@ def test_a_step_may_not_change_what_is_around_it(name, numpy_backend):
         dv.jit(f)(2.0)
 
 
-def test_a_bound_must_be_known_while_tracing(numpy_backend):
-    def f(x, n):
-        return dv.fori_loop(0, n, lambda i, c: c * x, 1.0)
-
-    power = dv.jit(f)
-    assert (power(2.0, 3), power(2.0, 4)) == (8, 16)
-    with pytest.raises(dv.DerivantError, match="known while tracing"):
-        dv.jit(lambda x: f(x, np.sum(x > 0)))(2.0)
+def test_a_computed_bound_is_followed(numpy_backend):
+    f = dv.jit(lambda x: dv.fori_loop(0, int(x), lambda i, y: y * x, 1.0))
+    assert [f(2.5), f(3.0), f(2.0)] == [6.25, 27, 4]

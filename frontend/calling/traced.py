@@ -1,0 +1,149 @@
+"""One trace of a function for a call, made with no more concessions than it needs."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from derivant import tracing, trees
+from derivant.arrays.records import INDICES
+from derivant.computations import build
+from derivant.computations.nodes import Node, Variable
+from derivant.expressions.interning import uncollected
+from derivant.expressions.timing import span
+from derivant.numpy_api.labelled import Labelled, is_labelled
+from derivant.optimize.pipeline import values_only
+from derivant.optimize.sparsity import pattern_variables
+from derivant.tensor import Tensor
+from derivant.tracing import effects, failures, returned
+
+
+def anonymous(inputs: Sequence[Variable], nodes: Sequence[Node]) -> list[Node]:
+    """The graph over variables that all traces share, so that equal graphs are identical."""
+    shared: dict[Node, Node] = {x: Variable((), x.name, x.shape, x.dtype, "input") for x in inputs}
+    return build.rewrite(values_only(nodes), replaced=shared)
+
+
+class _Run:
+    """What one run of the function made."""
+
+    def __init__(self, call: Traced, trace: tracing.Tracer) -> None:
+        self.inputs = [
+            build.placeholder(x.shape, x.dtype, f"x{k}") for k, x in enumerate(call.arrays)
+        ]
+        self.call, self.trace, self.path = call, trace, trace.path
+        self.path.start(dict(zip(self.inputs, call.arrays)))
+
+    def _argument(self, k: int) -> Any:
+        array, kind = self.call.arrays[k], self.call.kinds[k]
+        if is_labelled(leaf := self.call.leaves[k]):
+            return (
+                leaf.copy()
+                if k in self.call.pinned
+                else Labelled(Tensor(self.inputs[k]), (leaf.index,))
+            )
+        if k in self.call.pinned:
+            return array.copy().tolist() if kind in (int, list) else array.copy()[()]
+        tensor = Tensor(self.inputs[k], weak=kind in (int, float))
+        tensor.is_list, tensor.is_allocated = kind is list, kind is np.ndarray
+        return tensor
+
+    def _body(self) -> None:
+        function, leaves = self.call.function, map(self._argument, range(len(self.inputs)))
+        args, kwargs = trees.unflatten(self.call.form, leaves, tracing.stand_in)
+        self.outputs, self.result_form = tracing.results(
+            tracing.call(function, *args, **kwargs), function
+        )
+
+    def perform(self) -> _Run:
+        with INDICES.collecting() as indices:
+            self.trace.run(self._body)
+        self.checked = returned.closed_over(indices, self.inputs)
+        # After the results comes whether the assumptions held, if there are any.
+        self.nodes = [y.node for y in self.outputs]
+        self.nodes += [self.path.summary()] if self.path.assumed else []
+        return self
+
+    def graph(self) -> list[Node]:
+        return anonymous(self.inputs, self.nodes + self.checked)
+
+
+class Traced:
+    """`pinned` are the positions of the leaves whose values, not only shapes, it is made for."""
+
+    @uncollected()
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        form: trees.Structure,
+        leaves: Sequence,
+        arrays: Sequence[np.ndarray],
+        pinned: Sequence[int],
+        may_merge: bool = True,
+    ) -> None:
+        self.function, self.form, self.arrays, self.pinned = function, form, arrays, set(pinned)
+        self.leaves, self.kinds = leaves, [type(leaf) for leaf in leaves]
+        self._lifts_arrays, self._follows, self._may_merge = False, "", may_merge
+        self._apart: set = set()
+        with span("trace"):
+            self.run = run = self._trace()
+            self.guards = effects.settle(
+                run.trace, run.graph, lambda again: _Run(self, again).perform().graph()
+            )
+        self.has_merged = run.trace.has_merged
+
+    def _trace(self) -> _Run:
+        while True:
+            merges = bool(self._follows) and self._may_merge
+            run = _Run(self, tracing.Tracer(self._lifts_arrays, self._follows, merges, self._apart))
+            try:
+                run.perform()
+            except Exception as error:
+                if self._concede(run, error):
+                    continue
+                if failures.cause(error) is error:
+                    raise
+                raise failures.cause(error).with_traceback(error.__traceback__) from None
+            patterns = [pattern_variables(y.node) for y in run.outputs if y.sparse]
+            if not self._pin(run, set().union(*patterns)):
+                return run
+
+    def _concede(self, run: _Run, error: Exception) -> bool:
+        """Give the next run one thing that this one lacked, and tell whether there was one."""
+        unknown = failures.unknown_value(error)
+        kind = unknown.node.dtype.kind if unknown else ""
+        if not self._lifts_arrays and failures.needs_lifting(error):
+            self._lifts_arrays = True
+        elif self._pin(run, self._demanded(run, error)):
+            pass
+        elif kind == "b" and not self._follows:
+            self._follows = "b"
+        elif not self._lifts_arrays and (kind not in ("", "b") or failures.may_need_lifting(error)):
+            # Before an integer is followed, since NumPy asks for it to index a plain array.
+            self._lifts_arrays = True
+        elif kind and kind not in self._follows:
+            self._follows = "biuf"
+        else:
+            return False
+        return True
+
+    def _pin(self, run: _Run, variables: set) -> bool:
+        """Make these inputs constants from now on, and tell whether that is news."""
+        count = len(self.pinned)
+        self.pinned.update(k for k, x in enumerate(run.inputs) if x in variables)
+        return len(self.pinned) > count
+
+    def _demanded(self, run: _Run, error: Exception) -> set:
+        """The integer arguments whose values might have kept the trace from failing."""
+        whole = [
+            x for k, x in enumerate(run.inputs) if x.dtype.kind != "f" and k not in self.pinned
+        ]
+        if unknown := failures.unknown_value(error):
+            needed = tracing.variables([unknown.node])
+            return needed if needed <= set(whole) else set()
+        return set([x for x in whole if not x.shape] or whole)
+
+    def raise_unmet(self) -> None:
+        """Raise what the function would have, in some row of a batch or step of a loop."""
+        if error := self.run.path.unmet(self.run.checked):
+            raise error from None
