@@ -15,10 +15,12 @@ from typing import Any
 import numpy as np
 
 from derivant import numpy_api, trees
+from derivant.arrays import pairs
 from derivant.arrays.records import Refusal
 from derivant.arrays.storage import Storage
 from derivant.arrays.surface import services
 from derivant.expressions.errors import DerivantError
+from derivant.numpy_api.complex_functions import CMATH
 from derivant.numpy_api.registry import is_known, run_in_numpy, unsupported
 from derivant.tensor import Tensor, as_tensor, holds_tensor
 from derivant.tracing import failures, handlers, randomness, scalars
@@ -26,7 +28,7 @@ from derivant.tracing.ownership import is_users, is_users_class, package_of
 from derivant.tracing.trace import Trace
 
 _PROXIED = {"numpy", "scipy", "math", "random", "time", "datetime", "os", "secrets", "uuid"}
-_PROXIED |= {"sys", "importlib", "pandas", "io", "timeit"}
+_PROXIED |= {"sys", "importlib", "pandas", "io", "timeit", "cmath"}
 _TYPE_TESTS = {"isscalar", "issparse", "isspmatrix"}
 _CLOCKS = {"time", "perf_counter", "monotonic", "process_time", "thread_time"}
 # Functions of NumPy, SciPy and pandas that read a file begin like this.
@@ -55,6 +57,8 @@ def lift(value: Any, is_outside: bool = False) -> Any:
     if type(value) is np.ndarray and value.dtype.kind in "biuf" and value.itemsize <= 8:
         tensor = as_tensor(value)
         return Tensor.over(_OutsideStorage(tensor.node), tensor.dtype) if is_outside else tensor
+    if type(value) is np.ndarray and value.dtype.kind == "c" and value.itemsize <= 16:
+        return pairs.paired(lift(value.real, is_outside), lift(value.imag, is_outside))
     return tuple(map(lift, value)) if type(value) is tuple else numpy_api.extended(value)
 
 
@@ -225,6 +229,8 @@ def proxy(trace: Trace, value: Any) -> Any:
         return None
     if home == "math" and value is getattr(math, name, None):
         return _Function(trace, value, scalars.math_function(name))
+    if home == "cmath":
+        return _Function(trace, value, CMATH.get(name))
     if isinstance(value, np.ufunc) or package_of(home) in ("numpy", "scipy"):
         return _Function(trace, value, numpy_api.IMPLEMENTATIONS.get(value))
     return None

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from derivant import optimize, tracing, trees
+from derivant.arrays.assumptions import if_live
 from derivant.arrays.records import INDICES
 from derivant.computations import build
 from derivant.computations.nodes import UNBOUNDED, Node
@@ -45,6 +46,7 @@ def traced_while(condition: Function, body: Function, init: Any) -> Any:
     loop, totals = traced.loop, [build.total(x, range(x.ndim)) for x in traced.indices]
     indexed = loop.carry(Node.literal(0, INDEX))
     loop.updates[indexed] = build.add_all([indexed, *[build.cast(x, INDEX) for x in totals]])
+    at_start = if_live(at_start, Node.literal(False, BOOL))  # an arm that is not taken may not end
     stop_when_false(loop, at_start, traced.result)
     if totals:
         INDICES.add(loop.close([indexed], [], optimize.stabilise))

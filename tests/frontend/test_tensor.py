@@ -127,7 +127,6 @@ REFUSALS = {
     "np.add.at(outside, [0, 1, 1], x)": "a = a + b",
     "np.sum(x[:, None], 1, out=outside)": "a = a + b",
     "x * 1j": "real and imaginary",
-    "x.astype(complex)": "real and imaginary",
     "x + np.ma.masked_less(outside, 0)": "masked.filled",
     "x + outside[:2]": "(3,) and (2,)",
     "x @ np.ones((2, 3))": "(3,) and (2, 3)",

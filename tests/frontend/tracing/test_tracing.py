@@ -172,7 +172,7 @@ def keeps_traced_state(x, state={"h": X}):  # noqa: B006
 
 
 def is_complex(x):
-    return np.abs(x * 1j)  # here
+    return (x * 1j).astype(float)  # here
 
 
 def mismatches(x):
@@ -184,7 +184,7 @@ def is_unsupported_in_scipy(x):
 
 
 def is_unsupported(x):
-    return np.fft.fft(x)  # here
+    return np.i0(np.unique(x))  # here
 
 
 @pytest.mark.parametrize(
@@ -199,9 +199,9 @@ def is_unsupported(x):
         (draws_unseeded, "Draw outside"),
         (draws_in_python, "Draw outside"),
         (keeps_traced_state, "as an argument"),
-        (is_complex, "real and imaginary"),
+        (is_complex, "imaginary part"),
         (mismatches, "broadcast"),
-        (is_unsupported, "fft"),
+        (is_unsupported, "unique"),
         (is_unsupported_in_scipy, "logm cannot"),
     ],
 )
