@@ -79,6 +79,13 @@ def is_costly(node: Node) -> bool:
     return isinstance(node, Call)
 
 
+def is_pick(node: Node) -> bool:
+    """Whether it reads a few entries at a run-time index: storing it spares storing its source."""
+    return (
+        isinstance(node, Gather) and bool(node.operands[1:]) and node.size * 8 <= node.source.size
+    )
+
+
 def captured(outputs: Sequence[Node], variables: Collection[Node]) -> list[Node]:
     """The values from outside that a function of `variables` reads, to be computed once.
 

@@ -16,6 +16,7 @@ from derivant.computations.checkpoints import (
     BUDGET_BYTES,
     dependents,
     is_costly,
+    is_pick,
     total_bytes,
     unstored,
 )
@@ -144,8 +145,16 @@ def _step_back(
             break
         masks |= {x: back.carry(_everywhere(lasts[x])) for x in newly_masked}
     # A carried cotangent is zero where it is absent, so masking it alone changes nothing.
-    idle = {build.apply(fn.mask, mask, values[x]): values[x] for x, mask in masks.items()}
-    cleaned = build.rewrite([value for value, _ in pulled.values()], replaced=idle)
+    own = {values[x]: mask for x, mask in masks.items()}
+
+    def without_own_mask(node: Node) -> Node:
+        if node.function is not fn.mask or (mask := own.get(node.operands[1])) is None:
+            return node
+        (rest,) = build.rewrite(node.operands[:1], replaced={mask: build.full(mask.shape, 1, BOOL)})
+        is_factor = node.operands[0] in (mask, build.apply(fn.bitwise_and, mask, rest))
+        return build.apply(fn.mask, rest, node.operands[1]) if is_factor else node
+
+    cleaned = build.rewrite([value for value, _ in pulled.values()], without_own_mask)
     pulled = {x: (value, pulled[x][1]) for x, value in zip(inputs, cleaned)}
     back.updates.update({value: pulled[x][0] for x, value in values.items()})
     back.updates.update({mask: _everywhere(pulled[x]) for x, mask in masks.items()})
@@ -162,8 +171,9 @@ def _worth_saving(loop: Loop, outputs: Sequence[Node]) -> set[Node]:
     """The costly values of a step that depend on its carries, and are not much larger."""
     order = walk(outputs)
     limit = _MAX_SAVED_RATIO * sum(carry.size for carry in loop.starts)
-    candidates = dependents(order, loop.starts) - unstored(order)
-    return {node for node in candidates if is_costly(node) and node.size <= limit}
+    varying = dependents(order, loop.starts)
+    candidates = varying - unstored(order)
+    return {x for x in candidates if is_costly(x) and x.size <= limit} | {*filter(is_pick, varying)}
 
 
 def _in_segments(node: Scan, operands: Sequence[Node]) -> list[Node]:

@@ -9,6 +9,7 @@ from derivant.computations.checkpoints import (
     BUDGET_BYTES,
     dependents,
     is_costly,
+    is_pick,
     total_bytes,
     unstored,
 )
@@ -107,7 +108,7 @@ def close_lean(loop: Loop, finals: Sequence[Node], stacked: Sequence[Node]) -> l
     step = _Step(loop, [*stacked, *[increment for _, increment in totals.values()]])
     recurrence = [update for carry, update in loop.updates.items() if carry not in totals]
     storable = {x for x in walk(recurrence) if x not in step.unstored and not isinstance(x, Scan)}
-    known = storable.union(loop.starts) & step.carried
+    known = storable.union(loop.starts, filter(is_pick, step.order)) & step.carried
     taken: dict[Node, None] = {}  # what the loop stacks for the work after it
 
     def sinks(result: Node, is_inexact: bool = False) -> bool:

@@ -42,6 +42,7 @@ from derivant.optimize.schedule.fusion import Fusion
 from derivant.optimize.schedule.gpu.gpu_plans import GpuFusion, GpuPlanner
 from derivant.optimize.schedule.groups import onward
 from derivant.optimize.schedule.kernel import Buffer, BufferView, HostCall, Location, Repeat, Step
+from derivant.optimize.schedule.patches import patches_of, patching, with_direct_reads
 from derivant.optimize.schedule.planning import Planner
 from derivant.optimize.schedule.target import Target
 
@@ -120,16 +121,19 @@ def _host_call(node: Call, views: Sequence[tuple[Node, Index]], fusion: Fusion) 
 def _loop(scan: Scan, fusion: Fusion, context: Context) -> list[Step]:
     """A counter in memory picks the rows.
 
-    A small carry lives in its result's buffer, to which each step copies it back. A large one
-    alternates between the halves of a buffer of its own.
+    A carry lives in its result's buffer, to which each step copies what it has changed. If that is
+    all of a large one, it alternates between the halves of a buffer of its own instead.
     """
     body, sources = scan.body, [fusion.place(operand) for operand in scan.operands]
     parts = [fusion.place(Part((scan,), k)) for k in range(len(body.outputs))]
-    carries = body.inputs[: body.carries]
+    carries, outputs = body.inputs[: body.carries], with_direct_reads(body.outputs)
+    patches = {x: patches_of(y, x) for x, y in zip(carries, outputs)}
     counter, counting = build.placeholder((), INDEX), context.buffer(1, INDEX)
-    counted = Location(counting)
-    done = lookup(counted.memory, ZERO, max(scan.length, 1))
-    halved = {x: context.buffer(2 * x.size, x.dtype) for x in carries if x.size >= _MIN_ALTERNATING}
+    counted, done = Location(counting), lookup(counting, ZERO, max(scan.length, 1))
+    large = [x for x in carries if x.size >= _MIN_ALTERNATING and not patches[x]]
+    halved = {x: context.buffer(2 * x.size, x.dtype) for x in large}
+    patient = context.target.parallel_work * _LOOP_CAUTION
+    inner = replace(context, target=context.target._replace(parallel_work=patient))
 
     def state(steps: Index) -> dict[Variable, Location]:
         """Where the carries are after that many steps."""
@@ -144,32 +148,37 @@ def _loop(scan: Scan, fusion: Fusion, context: Context) -> list[Step]:
             Location(memory, start + step * x.size) for x, (memory, start) in zip(nodes, places)
         ]
 
+    def one_pass(given: dict[Variable, Location]) -> list[Step]:
+        after, held = state(done + 1), dict[Node, Location]()
+        writes, copies = [], []
+        for x, y in zip(carries, outputs):
+            if x in halved:
+                writes.append((y, after[x]))
+                continue
+            stand_ins, copy = patching(patches[x], x) if patches[x] else ({y: x}, x)
+            for value, stand_in in stand_ins.items():
+                held[stand_in] = Location(context.buffer(value.size, value.dtype))
+                writes.append((value, held[stand_in]))
+            copies.append((copy, after[x]))
+        writes += list(zip(outputs, rows(outputs, parts)))[body.carries :]
+        copies.append(((Formula(counter) + 1).expression, counted))
+        return lower(given, writes, inner) + lower({**held, counter: counted}, copies, inner)
+
     start = [*state(ZERO).items(), (counter.literal(0, INDEX), counted)]
-    steps = lower(dict(zip(carries, sources)), start, context)
+    steps, last = lower(dict(zip(carries, sources)), start, context), fixed(scan.length)
     if scan.length:
         fixed_from = body.carries + body.sequences
         reads = rows(body.inputs[body.carries : fixed_from], sources[body.carries :])
         given = dict(zip(body.inputs, [*state(done).values(), *reads, *sources[fixed_from:]]))
-        after = state(done + 1)
-        small = {x: Location(context.buffer(x.size, x.dtype)) for x in carries if x not in halved}
-        writes = [*(after | small).values(), *rows(body.outputs, parts)[body.carries :]]
-        advance = [*[(x, after[x]) for x in small], ((Formula(counter) + 1).expression, counted)]
-        patient = context.target.parallel_work * _LOOP_CAUTION
-        inner = replace(context, target=context.target._replace(parallel_work=patient))
-        repeated = lower(given, list(zip(body.outputs, writes)), inner)
-        repeated += lower({**small, counter: counted}, advance, inner)
-        condition = context.buffer(1, BOOL) if scan.length == UNBOUNDED else None
-        if condition:
+        repeated, condition = one_pass(given), None
+        if scan.length == UNBOUNDED:
+            condition, last = context.buffer(1, BOOL), done
             test = [(is_running(body.outputs), Location(condition))]
-            steps, repeated = (
-                steps + lower(given | state(ZERO), test, inner),
-                repeated + lower(given, test, inner),
-            )
+            steps += lower(given | state(ZERO), test, inner)
+            repeated += lower(given, test, inner)
         steps.append(Repeat(scan.length, counting, repeated, condition))
     results = [(x, part) for x, part in zip(carries, parts) if x in halved]
-    return steps + lower(
-        state(done if scan.length == UNBOUNDED else fixed(scan.length)), results, context
-    )
+    return steps + lower(state(last), results, context)
 
 
 def lower(
