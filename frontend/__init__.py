@@ -48,6 +48,7 @@ from derivant.transforms.derivatives import (
     vjp,
     vmap,
 )
+from derivant.transforms.external import external
 from derivant.transforms.while_loops import while_loop
 
 if TYPE_CHECKING:
@@ -91,6 +92,7 @@ __all__ = [
     "debug_nans",
     "devices",
     "export",
+    "external",
     "fixed_point",
     "fori_loop",
     "from_sympy",

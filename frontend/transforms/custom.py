@@ -30,7 +30,7 @@ def stop_gradient(value: Any) -> Any:
     return trees.map_leaves(stopped, value)
 
 
-def _require_closed(outputs: Sequence[Node], inputs: Sequence[Node]) -> None:
+def require_closed(outputs: Sequence[Node], inputs: Sequence[Node]) -> None:
     if not tracing.variables(outputs) <= set(inputs):
         raise DerivantError(
             "A function with a custom derivative, or its rule, uses a traced value from outside.",
@@ -38,7 +38,7 @@ def _require_closed(outputs: Sequence[Node], inputs: Sequence[Node]) -> None:
         )
 
 
-def _require_linear(result: Node, tangents: Sequence[Node]) -> None:
+def require_linear(result: Node, tangents: Sequence[Node]) -> None:
     active = set(tangents)
     for node in walk([result]):
         varies = [operand in active for operand in node.operands]
@@ -79,8 +79,8 @@ class _Rule:
                 "Return only the tangent of the result, in its shape.",
                 node.line,
             )
-        _require_closed([node], list(given))
-        _require_linear(node, along)
+        require_closed([node], list(given))
+        require_linear(node, along)
         node = layout.broadcast_to(build.cast(node, result.dtype), result.shape)
         return build.rewrite(optimize.stabilise([node]), replaced=given)[0]
 
@@ -102,7 +102,7 @@ def _with_rule(f: Function, rule: Function, /, *args: Any) -> Any:
     arguments = partial(_arguments, form, known)
     outputs, result_form = tracing.results(tracing.call(f, *arguments(points)), f)
     nodes = [y.node for y in outputs]
-    _require_closed(nodes, points)
+    require_closed(nodes, points)
     values = build.rewrite(nodes, replaced=dict(zip(points, inputs)))
     rules = [_Rule(rule, arguments, result_form, k) for k in range(len(values))]
     return derivatives.tensors(
