@@ -17,7 +17,7 @@ from derivant.backends.module import HostLoop, Module, every_action
 from derivant.backends.native import layouts
 from derivant.backends.native.layouts import ArrayLayout, FloatLayout, ObjectLayout
 from derivant.backends.native.machine_code import Code, shared_code
-from derivant.backends.native.nan_search import nan_finder
+from derivant.backends.native.watching import nan_finder
 
 # Larger results come from the pool, and a larger workspace does not belong on the stack.
 _MAX_DIRECT_BYTES = 2**16
