@@ -29,6 +29,9 @@ if hasattr(os, "register_at_fork"):
 
 def _machine(level: int) -> llvm.TargetMachine:
     triple, name, features = processor()
+    # The features give every instruction. A recent x86 model's name would add a second pass of
+    # instruction scheduling, which is slow, and which the processor does by itself.
+    name = "x86-64" if triple.startswith("x86_64") else name
     target = llvm.Target.from_triple(triple)
     return target.create_target_machine(name, features, level, "pic", "small", jit=True)
 

@@ -34,6 +34,8 @@ _KINDS = {"f": 0, "i": 1, "u": 2, "b": 2}
 _INTRINSICS = {"fabs", "sqrt", "floor", "ceil", "trunc", "rint", "copysign", "fma"}
 # A function with more vector calls than this keeps them as calls, which compile much sooner.
 _MAX_INLINED_CALLS = 8
+# Code generation takes quadratic time in the length of a basic block, so longer ones are cut.
+_MAX_BLOCK_LENGTH = 500
 
 # From a function, a dtype and lanes to the definitions that its vector form needs, its own last.
 VectorMath = Callable[[ScalarFunction, np.dtype, int], Sequence[str]]
@@ -90,13 +92,25 @@ class LlvmIr:
         calls = Counter(map(_is_vector_call, function.instructions))
         self.inlines_vector_calls = calls[True] <= _MAX_INLINED_CALLS
         return "\n".join(
-            [f"define {head} nounwind {{", *self.body(function.instructions), "ret void\n}"]
+            [
+                f"define {head} nounwind {{",
+                *self.body(
+                    function.instructions, not function.is_inlined or function.blocks is not None
+                ),
+                "ret void\n}",
+            ]
         )
 
-    def body(self, instructions: Sequence[Instruction]) -> list[str]:
-        self.lines, self._slots = [], []
+    def body(self, instructions: Sequence[Instruction], may_cut: bool = False) -> list[str]:
+        self.lines, self._slots, start = [], [], 0
         for x in instructions:
             self._render(x)
+            if x.op in (Op.LOOP, Op.IF, Op.END):
+                start = len(self.lines)
+            elif may_cut and len(self.lines) > start + _MAX_BLOCK_LENGTH:
+                # LLVM would merge the two blocks again across a plain branch.
+                start = len(self.lines)
+                self.lines.append(f'callbr void asm "", ""() to label %cut{start} []\ncut{start}:')
         return self._slots + self.lines
 
     def text(self, x: Instruction) -> str:
