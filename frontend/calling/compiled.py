@@ -151,11 +151,16 @@ class Compiled:
             return _submission().call(self, leaves, form, out)
         arrays = [*map(clean, leaves)]
         found, result = self._select(form, leaves, arrays, functools.partial(_call, arrays, out))
-        if found.to_result is not self._to_result:
-            others = [x for x in (self._to_result, *self._earlier) if x is not found.to_result]
-            self._earlier = tuple([x for x in others if x is not mismatch][:_MAX_EARLIER])
-        self._last, self._to_result = found, found.to_result
+        self._last = found
+        self._prefer(found.to_result)
         return result
+
+    def _prefer(self, shortcut: Callable[..., Any]) -> None:
+        """Have the next call try this shortcut first."""
+        if shortcut is not self._to_result:
+            others = [x for x in (self._to_result, *self._earlier) if x is not shortcut]
+            self._earlier = tuple([x for x in others if x is not mismatch][:_MAX_EARLIER])
+        self._to_result = shortcut
 
     def _specialised(self, args: tuple, kwargs: dict) -> Specialisation:
         leaves, form = self._flatten(args, kwargs)

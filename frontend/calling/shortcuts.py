@@ -96,7 +96,7 @@ class _Writer(Source):
         )
 
 
-def _writer(owner: Specialisation) -> _Writer | None:
+def writer_for(owner: Specialisation) -> _Writer | None:
     assert isinstance(owner.form, trees.Branch)
     positional, keywords = owner.form.children
     # What was traced for a list or a series does not hold for an array.
@@ -107,7 +107,7 @@ def _writer(owner: Specialisation) -> _Writer | None:
 
 def to_arrays(owner: Specialisation, arrays: Sequence[np.ndarray]) -> Callable[..., Any]:
     """From the arguments to the arrays that the program takes."""
-    if owner.may_diverge or not (writer := _writer(owner)):
+    if owner.may_diverge or not (writer := writer_for(owner)):
         return mismatch
     for k, array in enumerate(arrays):
         writer.check_leaf(k, array)
@@ -118,7 +118,7 @@ def to_arrays(owner: Specialisation, arrays: Sequence[np.ndarray]) -> Callable[.
 def to_result(owner: Specialisation, arrays: Sequence[np.ndarray]) -> Callable[..., Any]:
     """From the arguments to the result, through a native function that checks arrays itself."""
     direct = owner.program.direct
-    if direct is None or not (writer := _writer(owner)):
+    if direct is None or not (writer := writer_for(owner)):
         return mismatch
     for k, (array, kind) in enumerate(zip(arrays, owner.kinds)):
         if k in owner.pinned or not (array.shape or (kind in _FLOATS and owner.is_double)):

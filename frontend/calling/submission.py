@@ -160,7 +160,7 @@ class Handle:
         signature, home = self._found.program.signature, _memory_of(self._found)
         if any(signature.matrices):  # A sparse argument is a constant, so it must be known now.
             return trees.flatten(self.result())
-        arrays = enumerate(signature.arrays[: len(signature.matrices)])
+        arrays = enumerate(signature.arrays[: len(signature.matrices) - bool(self._found.assumed)])
         leaves = [_Later(*kind, home, partial(self._array, k)) for k, kind in arrays]
         return leaves, self._found.result_form
 
@@ -198,8 +198,11 @@ def _argument(leaf: Any) -> Any:
 
 def specialise(
     function: Compiled, leaves: list, form: trees.Structure
-) -> tuple[Specialisation, list]:
-    """The function compiled for where its arguments are, and those that it takes at run time."""
+) -> tuple[Specialisation, list, list | None]:
+    """The function compiled for where its arguments are, and those that it takes at run time.
+
+    If only a run can tell which program suits them, the outputs of that run come last.
+    """
     given, leaves = iter(leaves), []
     form = _opened(form, given, leaves)
     arrays = [*map(_argument, leaves)]
@@ -210,21 +213,41 @@ def specialise(
     place = (drivers.described(home.device), home.queue.context) if home else None
     token = choice.resident.set(place)
     try:
-        found = function._specialise(form, leaves, arrays)
+        found, outputs = function._select(form, leaves, arrays, partial(_attempt, arrays))
     finally:
         choice.resident.reset(token)
-    return found, [arrays[k] for k in found.free]
+    return found, [arrays[k] for k in found.free], outputs
+
+
+def _attempt(arrays: list, found: Specialisation, checks_path: bool) -> Any:
+    if not found.may_diverge:
+        return None
+    arguments = [arrays[k] for k in found.free]
+    outputs = _run(found.program, *_placed(found, arguments))
+    if checks_path and not _keeps_path(found, outputs):
+        return NotImplemented
+    return _start(found, arguments) if nans.watchers else outputs
+
+
+def _keeps_path(found: Specialisation, outputs: list) -> bool:
+    """Whether the program's assumptions held. Their flag is its last result."""
+    return not found.assumed or bool(_on_host(outputs[-1 - bool(found.program.signature.checks)]))
+
+
+def _placed(found: Specialisation, arguments: Sequence) -> tuple[DeviceMemory | None, list]:
+    """Where the program runs, and its arguments, each of them there or on the host."""
+    home = _memory_of(found)
+    arrays = [x.value() if isinstance(x, _Later) else x for x in arguments]
+    stay = [isinstance(x, _Later) and home is not None and x.home is home for x in arguments]
+    return home, [x if stays else _on_host(x) for x, stays in zip(arrays, stay)]
 
 
 def _start(found: Specialisation, arguments: Sequence) -> list:
     """The arrays that the program writes. Only host libraries and checks make it wait."""
-    program, home = found.program, _memory_of(found)
-    arrays = [x.value() if isinstance(x, _Later) else x for x in arguments]
-    stay = [isinstance(x, _Later) and home is not None and x.home is home for x in arguments]
-    arrays = [x if stays else _on_host(x) for x, stays in zip(arrays, stay)]
+    home, arrays = _placed(found, arguments)
     if nans.watchers:
-        nans.inspect(program, [*map(_on_host, arrays)])
-    return _run(program, home, arrays)
+        nans.inspect(found.program, [*map(_on_host, arrays)])
+    return _run(found.program, home, arrays)
 
 
 def _run(program: Program, home: DeviceMemory | None, arrays: Sequence) -> list:
@@ -255,19 +278,19 @@ def _starter(process: int) -> ThreadPoolExecutor:
 
 
 def submit(function: Compiled, leaves: list, form: trees.Structure) -> Handle:
-    found, arguments = specialise(function, leaves, form)
-    if any(map(_is_device_array, leaves)):
-        return _started(found, arguments)
+    found, arguments, outputs = specialise(function, leaves, form)
+    if outputs is not None or any(map(_is_device_array, leaves)):
+        return _started(found, arguments, outputs)
     # The caller may go on to change its arrays.
     arguments = [x if isinstance(x, _Later) else x.copy() for x in arguments]
     return Handle(found, _starter(os.getpid()).submit(_start, found, arguments))
 
 
-def _started(found: Specialisation, arguments: Sequence) -> Handle:
+def _started(found: Specialisation, arguments: Sequence, outputs: list | None) -> Handle:
     """In this thread, so that what the caller enqueues next on its arrays comes after the call."""
     future: Future[list] = Future()
     try:
-        future.set_result(_start(found, arguments))
+        future.set_result(_start(found, arguments) if outputs is None else outputs)
     except Exception as error:
         future.set_exception(error)
     return Handle(found, future)
@@ -279,12 +302,12 @@ def call(function: Compiled, leaves: list, form: trees.Structure, out: Any) -> A
         raise DerivantError(
             "out= is for calls on NumPy arrays.", "Use the result that is returned."
         )
-    found, arguments = specialise(function, leaves, form)
-    handle = _started(found, arguments)
+    found, arguments, outputs = specialise(function, leaves, form)
+    handle = _started(found, arguments, outputs)
     if not any(map(_is_device_array, leaves)):
         return handle.result()
     if shortcut := _shortcut(found, leaves):
-        function._to_result = shortcut
+        function._prefer(shortcut)
     return handle.on_device()
 
 
@@ -292,7 +315,7 @@ def _shortcut(found: Specialisation, leaves: list) -> Callable[..., Any] | None:
     """From arguments like these straight to the result, if those on the device can stay there."""
     if "_on_device" in vars(found):
         return vars(found)["_on_device"]
-    home, writer = _memory_of(found), shortcuts._writer(found)
+    home, writer = _memory_of(found), shortcuts.writer_for(found)
     if not home or not writer or any(isinstance(leaf, Handle) for leaf in leaves):
         return None
     for k, leaf in enumerate(leaves):
@@ -308,7 +331,9 @@ def _shortcut(found: Specialisation, leaves: list) -> Callable[..., Any] | None:
             writer.check(f"{x}.queue in {{0}}", (home.queue, leaf.queue or home.queue))
 
     def run(*arrays: Any) -> Any:
-        return _nested(found, iter(_run(found.program, home, arrays)))
+        outputs = _run(found.program, home, arrays)
+        return _nested(found, iter(outputs)) if _keeps_path(found, outputs) else NotImplemented
 
     call = f"{writer.name(run)}({', '.join(writer.places[k] for k in found.free)})"
-    return vars(found).setdefault("_on_device", writer.returning(call))
+    vars(found)["_on_device"] = shortcut = writer.returning(call, is_sure=not found.may_diverge)
+    return shortcut

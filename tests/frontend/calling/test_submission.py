@@ -103,6 +103,22 @@ def test_singular_points_get_their_limits_on_a_device(dtype, backend):
             np.testing.assert_allclose(f(dv.to_device(x)).get(), expected, 1e-5)
 
 
+def test_a_branch_follows_the_values_at_hand(backend):
+    def pick(x):
+        if x[0] < 0:
+            raise ValueError("negative")
+        return (x[:3], x.sum()) if x[0] > 1 else (x[:5] * 2, x[7])
+
+    f, add = dv.jit(pick), dv.jit(lambda pair, c: pair[0] * pair[1] + c)
+    for x in (X, X, X + 1, X + 2, X):
+        head, number = pick(x)
+        np.testing.assert_allclose(add(f.submit(x), 3.0), head * number + 3)
+        for _ in range(2 * bool(dv.devices())):
+            np.testing.assert_allclose(f(dv.to_device(x))[0].get(), head)
+    with pytest.raises(ValueError, match="negative"):
+        f(dv.to_device(-X) if dv.devices() else -X)
+
+
 def test_threads_share_a_device(gpu_backend):
     f, found = dv.jit(lambda x: np.cumsum(x) + x.sum()), {}
 
