@@ -8,9 +8,11 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
-from derivant.computations.nodes import Constant, Gather, Map, Node, Reduction, Scatter, Sum
+import numpy as np
+
+from derivant.computations.nodes import Call, Constant, Gather, Map, Node, Reduction, Scatter, Sum
 from derivant.expressions import functions as fn
-from derivant.expressions.index import Shape
+from derivant.expressions.index import Shape, strides_of
 
 # Fewer members than this are handled one by one.
 MIN_MEMBERS = 8
@@ -77,23 +79,56 @@ def _sums(order: Sequence[Node], roots: Sequence[Node]) -> tuple[dict[Node, list
     return sums, inside
 
 
+def _start(node: Gather) -> int:
+    return sum(i.offset * stride for i, stride in zip(node.index, strides_of(node.source.shape)))
+
+
+def _periods(families: Sequence[list[Node]], passes: int) -> dict[Shape, int]:
+    """Where a family has several reads for each pass, the distance at which they repeat."""
+    periods = {}
+    for members in families:
+        if passes and len(reads := [x for x in members if isinstance(x, Gather)]) >= 2 * passes:
+            source, starts = reads[0].source, np.array([*map(_start, reads)])
+            is_own = source is not reads[-1].source and source.size <= _MAX_SMALL
+            for period in [source.size] if is_own else range(2, _MAX_SMALL + 1):
+                is_even = {*np.bincount(starts % period).tolist()} <= {0, passes, passes + 1}
+                if is_even and np.ptp(starts) < (passes + 1) * period:
+                    periods[source.shape] = period
+                    break
+    return periods
+
+
 class Families:
     """`members` lists each family's nodes, and every family after those that it reads."""
 
     def __init__(self, order: Sequence[Node], roots: Sequence[Node]) -> None:
         self.sums, inside = _sums(order, roots)
+        order = [node for node in order if node not in inside]
+        # For arrays of some shapes, how many places each pass has to itself, as in a packed state.
+        self._periods: dict[Shape, int] = {}
+        # And the numbers that all passes use. Both tell apart the operations of one line.
+        self._shared: set[Node] = set()
+        self._sort(order)
+        sizes = Counter([len(members) for members in self.members if len(members) >= MIN_MEMBERS])
+        passes = max(sizes, key=sizes.__getitem__, default=0)
+        self._periods = _periods(self.members, passes)
+        if self._periods:
+            uses = Counter([x for node in order for x in node.operands])
+            self._shared = {x for x, count in uses.items() if count >= passes}
+            self._sort(order)
+
+    def _sort(self, order: Sequence[Node]) -> None:
         self.members: list[list[Node]] = []
         self.number: dict[Node, int] = {}
         numbers: dict[Hashable, int] = {}
         # Where the first read under each node lies.
         self._anchors: dict[Node, Shape] = {}
         for node in order:
-            if node not in inside:
-                number = self.number[node] = numbers.setdefault(self._key(node), len(numbers))
-                if number == len(self.members):
-                    self.members.append([])
-                self.members[number].append(node)
-                self._anchors[node] = self._anchor(node)
+            number = self.number[node] = numbers.setdefault(self._key(node), len(numbers))
+            if number == len(self.members):
+                self.members.append([])
+            self.members[number].append(node)
+            self._anchors[node] = self._anchor(node)
         # In the order of what they read, a stencil's members are a fixed step apart.
         for members in self.members:
             if len({self._anchors[node] for node in members}) == len(members):
@@ -101,6 +136,8 @@ class Families:
 
     def _anchor(self, node: Node) -> Shape:
         if isinstance(node, Gather) and any([n > _MAX_ROLES for n in node.source.shape]):
+            if self._periods.get(node.source.shape) == node.source.size:
+                return self._anchors.get(node.source, ())
             return tuple([entry.offset for entry in node.index])
         parts = [x for x, _ in self.sums[node]] if node in self.sums else node.operands
         return next(filter(None, map(self._anchors.get, parts)), ())
@@ -131,9 +168,13 @@ class Families:
                     *map(self.number.get, node.operands),
                 )
             case Gather() if len(node.operands) == 1:
-                return Gather, self._access(node, node.source.shape)
+                period = self._periods.get(node.source.shape)
+                role = period and _start(node) % period
+                return Gather, self._access(node, node.source.shape), role
             case Reduction():
                 return node.combine, node.axes, node.line, self.number[node.source]
-            case Constant() if node.size <= _MAX_SMALL:
+            case Call():
+                return node.routine, node.shape, node.line, *map(self.number.get, node.operands)
+            case Constant() if node.size <= _MAX_SMALL and node not in self._shared:
                 return Constant, node.shape, node.dtype
         return node

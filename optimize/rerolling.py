@@ -20,12 +20,15 @@ from derivant.expressions import functions as fn
 from derivant.expressions.index import IndexMap, Shape, axes_of, compose, fixed, identity
 from derivant.expressions.tables import tabulate
 from derivant.optimize.families import MIN_MEMBERS, Addend, Families, is_placed
+from derivant.optimize.recurrences import with_one_loop
 
 # An operation on arrays takes about as long to compile as this many on scalars.
 _MIN_SHRINKAGE = 12
 # Smaller graphs compile quickly as they are, and run faster unrolled. The limit is higher for a
 # derivative, which is several times longer than a function that was too short to reroll.
 _MIN_NODES, _MIN_DERIVED_NODES = 4000, 24_000
+# What is about to be differentiated will grow, perhaps twice, so that a smaller gain is worth it.
+_MIN_TRACED_NODES, _MIN_TRACED_SHRINKAGE = 400, 5
 
 
 def _table(numbers: Sequence[int], lead: Shape) -> IndexMap:
@@ -143,12 +146,21 @@ def reroll(roots: Sequence[Node], points: Collection[Node] = ()) -> list[Node]:
 
     `points` are the tags that have yet to be differentiated by.
     """
-    order = walk(roots, lambda node: isinstance(node, Tag))
+    order = _graph(roots)
     is_derived = not points and any([isinstance(node, Tag) for node in order])
-    if len(order) < (_MIN_DERIVED_NODES if is_derived else _MIN_NODES):
+    if len(order) < (
+        _MIN_TRACED_NODES if points else _MIN_DERIVED_NODES if is_derived else _MIN_NODES
+    ):
         return list(roots)
+    size = len(order)
+    while not is_derived and (looped := with_one_loop(roots, order)):
+        roots, order = looped, _graph(looped)
     families = Families(order, roots)
     remaining = sum(len(x) if len(x) < MIN_MEMBERS else 1 for x in families.members)
-    if remaining * _MIN_SHRINKAGE > len(order):
+    if remaining * (_MIN_TRACED_SHRINKAGE if points else _MIN_SHRINKAGE) > size:
         return list(roots)
     return [*map(_Rerolled(families).value, visiting(roots))]
+
+
+def _graph(roots: Sequence[Node]) -> list[Node]:
+    return walk(roots, lambda node: isinstance(node, Tag))

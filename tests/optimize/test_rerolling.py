@@ -1,11 +1,13 @@
 """Python loops over elements become array operations, with the same values and derivatives."""
 
+import itertools
 import math
 
 import numpy as np
 import pytest
 
 import derivant as dv
+from derivant.computations.nodes import walk
 from derivant.optimize import rerolling
 
 
@@ -151,3 +153,21 @@ def test_a_captured_table_of_lists_is_watched():
     for change in (lambda: None, lambda: pairs[7].__setitem__(0, pairs[7][1]), pairs.pop):
         change()
         np.testing.assert_allclose(total(x), sum(x[a] * x[b] for a, b in pairs))
+
+
+def test_passes_over_packed_states_become_plain_array_operations():
+    def rate(s):
+        return np.array([s[(k + 1) % 9] * s[(k + 4) % 9] - s[k] for k in range(9)])
+
+    def defects(z):
+        total, states = 0, z.reshape(-1, 9)
+        for s, after in itertools.pairwise(states):
+            total += np.sum((s + 0.1 * rate(s + 0.05 * rate(s)) - after) ** 2)
+        return total
+
+    z = dv.variable("z", (9 * 21,))
+    (rerolled,) = rerolling.reroll([dv.jit(defects)(z).node], [z.node])
+    graph, point = walk([rerolled]), np.random.default_rng(0).normal(size=z.shape)
+    assert len(graph) < 120
+    assert all(entry.is_affine for node in graph for entry in getattr(node, "index", ()))
+    assert dv.compile([z], dv.Tensor(rerolled))(point) == pytest.approx(defects(point))
