@@ -35,6 +35,7 @@ from derivant.solvers.scipy_forms import (
 from derivant.tensor import Tensor, variable
 from derivant.tracing import handlers, operators
 from derivant.transforms.checking import check_derivatives
+from derivant.transforms.conditionals import cond
 from derivant.transforms.control_flow import fori_loop, scan
 from derivant.transforms.custom import custom_derivative, stop_gradient
 from derivant.transforms.derivatives import (
@@ -60,7 +61,7 @@ if TYPE_CHECKING:
     from derivant.display.spy_plot import spy
     from derivant.symbolic import from_sympy, lambdify, to_sympy
 
-services.numpy_api, services.vmap = numpy_api, vmap
+services.numpy_api, services.vmap, services.while_loop = numpy_api, vmap, while_loop
 services.operate, services.check_index = operators.operate, handlers.check_index
 services.display = lambda: importlib.import_module("derivant.display")
 
@@ -86,6 +87,7 @@ __all__ = [
     "check_derivatives",
     "close_shared",
     "compile",
+    "cond",
     "constraint",
     "curve_jacobian",
     "custom_derivative",

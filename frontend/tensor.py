@@ -284,8 +284,10 @@ class Tensor(KnownValue):
 
     def _as_text(self) -> Any:
         """The plain value to write out, or None if text shows the formula."""
-        if current_path() and not frames.is_ours(frames.asker()):
+        if (path := current_path()) and not frames.is_ours(frames.asker()):
             shown = self._in_message()
+            if shown is not None and path.at_hand(self.node) is None:  # a row of a batch
+                return None
             if shown is None and not self.shape and self.dtype.kind in "iu":
                 shown = self.value("Text", "Pass it through static_argnums.")  # it may be a key
             return shown if shown is None else shown.item() if self.weak else shown[()]

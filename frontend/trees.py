@@ -3,6 +3,7 @@
 import array
 import dataclasses
 import enum
+import gc
 import types
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from derivant.arrays import pairs
+from derivant.arrays.assumptions import current_path
 from derivant.expressions.errors import DerivantError
 from derivant.tensor import Tensor
 
@@ -81,6 +83,12 @@ class Static:
         return hash(self.key)
 
 
+class Point(NamedTuple):
+    """Marks a value to differentiate by. Its dataclasses are taken apart, but for `int` fields."""
+
+    value: Any
+
+
 class Branch(NamedTuple):
     kind: type
     keys: tuple | None
@@ -121,8 +129,29 @@ def is_leaf(value: Any) -> bool:
     return (hasattr(type(value), "__array__") and hasattr(value, "dtype")) or is_remote(value)
 
 
-def _collect(value: Any, leaves: list) -> Structure:
+def is_record(kind: type) -> bool:
+    return hasattr(kind, "__dataclass_fields__")
+
+
+def _is_traced(value: Any, depth: int = 8) -> bool:
+    """The collector's view tells no trace that attributes were read. `depth` ends any cycle."""
+    if issubclass(type(value), tuple | list | dict) or is_record(type(value)):
+        return depth > 0 and any(_is_traced(x, depth - 1) for x in gc.get_referents(value))
+    return issubclass(type(value), Tensor)
+
+
+def _record(value: Any, kind: type, leaves: list, opens: type | bool) -> Branch:
+    items = attributes(value)
+    for field in dataclasses.fields(value) if opens is Point else ():
+        if field.type in (int, "int") and type(items.get(field.name)) is int:
+            items[field.name] = Static(items[field.name])
+    return Branch(kind, tuple(items), tuple([_collect(x, leaves, opens) for x in items.values()]))
+
+
+def _collect(value: Any, leaves: list, opens: type | bool) -> Structure:
     kind = type(value)
+    if kind is Point:
+        return _collect(value.value, leaves, Point)
     if kind not in (float, tuple, dict) and pairs.is_complex_array(value):
         leaves += pairs.parts_of(value)
         return Branch(complex, None, (None, None))
@@ -133,15 +162,20 @@ def _collect(value: Any, leaves: list) -> Structure:
         # While tracing, a subclass stands in for the class of a dict or a named tuple.
         kind = vars(kind).get("_stands_for", kind)
     if kind in _DICTS:
-        return Branch(kind, tuple(value), tuple([_collect(x, leaves) for x in value.values()]))
+        return Branch(
+            kind, tuple(value), tuple([_collect(x, leaves, opens) for x in value.values()])
+        )
     if kind is tuple or kind is list or (issubclass(kind, tuple) and hasattr(kind, "_make")):
-        return Branch(kind, None, tuple([_collect(x, leaves) for x in value]))
+        return Branch(kind, None, tuple([_collect(x, leaves, opens) for x in value]))
+    if is_record(kind) and (opens or (current_path() and _is_traced(value))):
+        return _record(value, kind, leaves, opens)
     return value if kind is Static else Static(value)
 
 
-def flatten(value: Any) -> tuple[list, Structure]:
+def flatten(value: Any, opens_records: bool = False) -> tuple[list, Structure]:
+    """A dataclass is a static value, unless it holds tensors or `opens_records` is set."""
     leaves: list = []
-    return leaves, _collect(value, leaves)
+    return leaves, _collect(value, leaves, opens_records)
 
 
 def _as_is(value: Any) -> Any:
@@ -157,6 +191,11 @@ def _assemble(structure: Structure, leaves: Iterator, convert: Callable[[Any], A
     items = [next(leaves) if x is None else _assemble(x, leaves, convert) for x in children]
     if kind is complex:
         return pairs.assembled(*items)
+    if keys is not None and is_record(kind):
+        record: Any = object.__new__(convert(kind))  # __post_init__ has had its turn
+        for key, item in zip(keys, items):
+            object.__setattr__(record, key, item)
+        return record
     if keys is not None:
         return kind(zip(keys, items))
     return kind(items) if kind is tuple or kind is list else convert(kind)._make(items)
@@ -185,6 +224,7 @@ def leaves_like(structure: Structure, value: Any, what: str, shared: tuple[type,
     if not isinstance(structure, Branch):
         return [value] if structure is None else []
     kind, keys, children = structure
+    value = attributes(value) if is_record(type(value)) else value
     if isinstance(value, shared):
         items = [value] * len(children)
     elif kind is complex:

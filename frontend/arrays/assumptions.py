@@ -98,14 +98,19 @@ class Path:
         """Its value at hand, which the program then assumes. None if the code may not look."""
         if node.dtype.kind not in self.follows or self._needs_only_integers(node):
             return None
-        if not self.is_live():
-            raise Untaken
+        self.require_live()
         if (value := self.at_hand(node)) is not None:
             if node.dtype.kind == "b" and not node.shape:
                 self.assume(node if value else negation(node))
             else:
                 self.assume(everywhere(build.apply(fn.equal, node, build.constant(value))))
         return value
+
+    def require_live(self) -> None:
+        """Leave an arm that the values at hand do not lead into, assuming that none do."""
+        if self.predicate is not None and not self.is_live():
+            self.assumed.setdefault(negation(self.predicate), user_line())
+            raise Untaken
 
     def is_live(self) -> bool:
         """Whether the values at hand may lead to the code that is running."""

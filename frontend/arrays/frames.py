@@ -12,6 +12,7 @@ _GO_BETWEENS = (
     "derivant.arrays.known",
     "derivant.tensor",
     "derivant.tracing.scalars",
+    "derivant.tracing.arms",
 )
 
 
@@ -81,6 +82,18 @@ def asker() -> FrameType:
     while frame.f_back and frame.f_globals.get("__name__", "").startswith(_GO_BETWEENS):
         frame = frame.f_back
     return frame
+
+
+def library_at_work() -> str:
+    """The function or class of SciPy or pandas that the user's code has called, if any."""
+    frame: FrameType | None = sys._getframe(1)
+    name = ""
+    while frame and type(frame.f_globals) is dict:
+        home = frame.f_globals.get("__name__", "")
+        if home.startswith(("scipy.", "pandas.")):
+            name = f"{home.partition('._')[0]}.{frame.f_code.co_qualname.removesuffix('.__init__')}"
+        frame = frame.f_back
+    return name if frame else ""
 
 
 def is_ours(frame: FrameType) -> bool:

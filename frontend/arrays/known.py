@@ -14,12 +14,13 @@ from derivant.computations.evaluate import evaluate
 from derivant.computations.nodes import Node
 
 _AS_A_NUMBER = (
-    "Keep it a tensor: use np.sin for math.sin and .astype for a cast, and fill arrays made by "
-    "np.zeros inside the traced function. Or pass the value through static_argnums."
+    "Compiled code, `%` formatting or a plain array wants the number itself. Wrap compiled code in "
+    "dv.external, make arrays inside the traced function, or pass it through static_argnums."
 )
 _AS_AN_ARRAY = (
     "Use the functions listed in docs/numpy.md. To index a NumPy array by a traced value, use "
-    "np.take; to fill one, make it with np.zeros inside the traced function."
+    "np.take; to fill one, make it with np.zeros inside the traced function. Wrap compiled code "
+    "in dv.external."
 )
 
 
@@ -44,11 +45,12 @@ class KnownValue(ArraySurface):
         return array
 
     def _in_message(self) -> np.ndarray | None:
-        """Its value at hand, if that is only wanted for the text of an exception."""
+        """Its value at hand if that is only for the text of an exception, or NaN if it has none."""
         path = current_path()
         if path is None or not frames.is_about_to_raise(frames.asker()):
             return None
-        return path.at_hand(self.node)
+        value = path.at_hand(self.node)
+        return np.array(np.nan) if value is None else value
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if constants.is_sparse_operator(sys._getframe(1)):
@@ -66,8 +68,9 @@ class KnownValue(ArraySurface):
         return bool(
             (self if self.dtype.kind == "b" else self != 0).value(
                 "`if` (or `while`, `and`, `or`, `not`, Python's `max` or `min`)",
-                "Use np.where(condition, a, b), np.maximum or `&`, "
-                "or pass the value through static_argnums.",
+                "A row of vmap, a step of a loop or a variable has no one value, so the arms must "
+                "be joined: that needs their source, and results of one shape. Use np.where or "
+                "dv.cond.",
             )
         )
 
@@ -77,7 +80,7 @@ class KnownValue(ArraySurface):
 
     def __int__(self) -> int:
         shown = self._in_message()
-        return int(self.value("int()", _AS_A_NUMBER) if shown is None else shown)
+        return int(self.value("int()", _AS_A_NUMBER) if shown is None else np.nan_to_num(shown))
 
     def __complex__(self) -> complex:
         return complex(self.value("complex()", "Carry real and imaginary parts as two arrays."))

@@ -4,8 +4,14 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+from derivant.arrays import frames
 from derivant.computations.nodes import Node
 from derivant.expressions.errors import DerivantError
+
+_FOR_A_LIBRARY = (
+    "Write it with the functions listed in docs/numpy.md, or wrap the call in dv.external with a "
+    "derivative rule. For a root, use dv.root."
+)
 
 
 class Record[T]:
@@ -49,5 +55,7 @@ class UnknownValue(Refusal):
     """Python or NumPy asked to see the value of `node`."""
 
     def __init__(self, node: Node, need: str, way_out: str) -> None:
+        if library := frames.library_at_work():
+            need, way_out = library, _FOR_A_LIBRARY
         super().__init__(f"{need} needs a value that is not known while tracing.", way_out)
         self.node = node

@@ -28,6 +28,7 @@ from derivant.tensor import Tensor, as_tensor, holds_tensor
 
 # How many other shortcuts a call tries, for callers that alternate between shapes or paths.
 _MAX_EARLIER = 3
+_FEW_PATHS = 3
 
 
 def _fresh(leaf: Any) -> Any:
@@ -85,10 +86,12 @@ class Compiled:
     """A function that compiles on its first call with arrays, and composes when given tensors.
 
     It takes its name and signature from `like`, and if that is compiled, its settings as well.
+    The arguments in `points` are differentiated by, so their dataclasses hold run-time values.
     """
 
     _backend: str | None
     _static: set[int]
+    _covers = False
 
     def __init__(
         self,
@@ -97,6 +100,7 @@ class Compiled:
         backend: str | None = None,
         static_argnums: int | Sequence[int] = (),
         same_arguments: bool = True,
+        points: int | Sequence[int] = (),
     ) -> None:
         like = function if like is None else like
         if not callable(like):
@@ -105,12 +109,14 @@ class Compiled:
                 "Transform the function and then call it, as in dv.grad(f)(x).",
             )
         static = {static_argnums} if isinstance(static_argnums, int) else set(static_argnums)
+        self._points: set[int] = {points} if isinstance(points, int) else set(points)
         if isinstance(like, Compiled):
             backend = backend or like._backend
             static |= like._static if same_arguments else set()
+            self._points |= like._points if same_arguments else set()
         if same_arguments:
             functools.update_wrapper(self, like, updated=())
-        self._recipe = (function, like, backend, tuple(static), same_arguments)
+        self._recipe = (function, like, backend, tuple(static), same_arguments, points)
         self._function, self._backend, self._static = function, backend, static
         self._to_result: Callable[..., Any] = mismatch
         self._earlier: tuple[Callable[..., Any], ...] = ()
@@ -174,6 +180,7 @@ class Compiled:
 
     def whole_program(self, /, *args: Any, **kwargs: Any) -> Program:
         """The same, if it serves all arguments of these shapes with no help from Python."""
+        self._covers, self._programs, self._shared = True, programs.Programs(), programs.Programs()
         found = self._specialised(args, kwargs)
         found.require_whole("An export")
         return found.built.explained
@@ -192,6 +199,9 @@ class Compiled:
             if kwargs:
                 names = {x for k, x in enumerate(inspect.signature(self).parameters) if k in static}
                 kwargs = {name: _static(x) if name in names else x for name, x in kwargs.items()}
+        if self._points:
+            points = {k + len(args) * (k < 0) for k in self._points}
+            args = tuple([trees.Point(x) if k in points else x for k, x in enumerate(args)])
         return trees.flatten((args, kwargs))
 
     def _inline(self, leaves: list, form: trees.Structure, out: Any) -> Any:
@@ -238,7 +248,9 @@ class Compiled:
                 own.add(signature, arrays, chosen[0])
                 return chosen
             pinned = own.pinned.get(signature) or shared.pinned.get(signature, [])
-            traced = Traced(self._function, form, leaves, arrays, pinned)
+            # A `for` loop that keeps ending at another pass is unrolled to its end.
+            covers = self._covers or sum(bool(x.assumed) for x in {*known}) >= _FEW_PATHS
+            traced = Traced(self._function, form, leaves, arrays, pinned, covers=covers)
             found = self._compile(traced, signature, arrays, [own, shared])
         try:
             return found, use(found, False)
@@ -271,7 +283,7 @@ class Compiled:
 
     def __getattr__(self, name: str) -> Any:
         # Such as the `terminal` of an event of solve_ivp.
-        if name.startswith("_") or not self._recipe[-1]:
+        if name.startswith("_") or not self._recipe[4]:
             raise AttributeError(f"a compiled function has no attribute {name!r}")
         return getattr(self._recipe[1], name)
 
@@ -294,7 +306,7 @@ class Compiled:
 def recent(function: Callable[..., Any], like: Any) -> Compiled:
     """`function` compiled: if it can be, the very object of last time, which is fastest to call."""
     shared = programs.shared(_made_of(function), like)
-    shared.caller = shared.caller or Compiled(function, like, same_arguments=False)
+    shared.caller = shared.caller or Compiled(function, like, same_arguments=False, points=range(2))
     return shared.caller
 
 

@@ -55,6 +55,11 @@ class _Writer(Source):
             self.places.append(place)
         elif isinstance(form, trees.Static):
             self.check(f"{place} is {{0}}", form.value)
+        elif trees.is_record(form.kind):
+            same = f"type({place}) is {{0}} and tuple({{1}}({place})) == {{2}}"
+            self.check(same, form.kind, trees.attributes, form.keys)
+            for key, child in zip(form.keys or (), form.children):
+                self._match(f"getattr({place}, {self.name(key)})", child)
         else:
             count = len(form.children)
             measure, extent = (len, count) if form.keys is None else (tuple, form.keys)

@@ -1,6 +1,6 @@
 """One trace of a function for a call, made with no more concessions than it needs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from derivant.optimize.pipeline import values_only
 from derivant.optimize.sparsity import pattern_variables
 from derivant.tensor import Tensor
 from derivant.tracing import effects, failures, returned
+from derivant.tracing.trace import Apart
 
 
 def anonymous(inputs: Sequence[Variable], nodes: Sequence[Node]) -> list[Node]:
@@ -80,11 +81,13 @@ class Traced:
         arrays: Sequence[np.ndarray],
         pinned: Sequence[int],
         may_merge: bool = True,
+        covers: bool = False,
     ) -> None:
         self.function, self.form, self.arrays, self.pinned = function, form, arrays, set(pinned)
         self.leaves, self.kinds = leaves, [type(leaf) for leaf in leaves]
         self._lifts_arrays, self._follows, self._may_merge = False, "", may_merge
-        self._apart: set = set()
+        self._covers, self._apart = covers, set[Hashable]()
+        self._in_arm: Exception | None = None
         with span("trace"):
             self.run = run = self._trace()
             self.guards = effects.settle(
@@ -95,17 +98,25 @@ class Traced:
     def _trace(self) -> _Run:
         while True:
             merges = bool(self._follows) and self._may_merge
-            run = _Run(self, tracing.Tracer(self._lifts_arrays, self._follows, merges, self._apart))
+            options = self._lifts_arrays, self._follows, merges, self._covers, self._apart
+            run = _Run(self, tracing.Tracer(*options))
             try:
                 run.perform()
+            except Apart:
+                self._apart.add(run.trace.suspect)
+                continue
             except Exception as error:
                 if self._concede(run, error):
                     continue
+                # What kept the arms from merging says more than that the test is not known.
+                error = self._in_arm if self._in_arm and failures.unknown_value(error) else error
                 if failures.cause(error) is error:
-                    raise
+                    raise error from error.__cause__
                 raise failures.cause(error).with_traceback(error.__traceback__) from None
             patterns = [pattern_variables(y.node) for y in run.outputs if y.sparse]
-            if not self._pin(run, set().union(*patterns)):
+            if patterns and run.path.assumed and not self._covers:
+                self._covers = True
+            elif not self._pin(run, set().union(*patterns)):
                 return run
 
     def _concede(self, run: _Run, error: Exception) -> bool:
@@ -123,6 +134,9 @@ class Traced:
             self._lifts_arrays = True
         elif kind and kind not in self._follows:
             self._follows = "biuf"
+        elif run.trace.suspect and run.trace.suspect not in self._apart:
+            self._apart.add(run.trace.suspect)
+            self._in_arm = self._in_arm or (None if kind == "b" else error)
         else:
             return False
         return True

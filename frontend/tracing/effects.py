@@ -9,6 +9,7 @@ from derivant.tracing import guards, returned
 from derivant.tracing.guards import Guard
 from derivant.tracing.stand_ins import Tracer
 from derivant.tracing.tallies import CLOCK, Looked
+from derivant.tracing.trace import Apart
 
 # Runs the function in a trace, and gives the graph that it made over inputs of fixed names.
 Rerun = Callable[[Tracer], Sequence[Node]]
@@ -16,10 +17,12 @@ Rerun = Callable[[Tracer], Sequence[Node]]
 
 def _repeats(trace: Tracer, hidden: set, graph: Sequence[Node], rerun: Rerun) -> bool:
     """Whether a run whose writes are dropped gives the graph again, without the `hidden` places."""
-    again = Tracer(trace.lifts_arrays, trace.path.follows, trace.merges, trace.apart, hidden)
+    again = Tracer(
+        trace.lifts_arrays, trace.path.follows, trace.merges, trace.covers, trace.apart, hidden
+    )
     try:
         second = rerun(again)
-    except Exception, Looked:
+    except Exception, Looked, Apart:
         return False
     if leaked := returned.variables(second) - returned.variables(graph):
         nodes = returned.walk_with_loops(second)

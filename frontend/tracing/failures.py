@@ -37,9 +37,8 @@ def _is_swallowed(refusal: Refusal) -> bool:
 
 
 def arose_in_library(error: BaseException) -> bool:
-    """Whether a library wanted a value, and not some code of the user's that it called."""
-    is_request = unknown_value(error) is not None
-    return is_request and not any(is_users(frame.f_globals) for frame in _frames(error))
+    """As opposed to some code of the user's that the library called."""
+    return not any(is_users(frame.f_globals) for frame in _frames(error))
 
 
 def raise_swallowed(refusals: list[Refusal], escaped: Exception | None = None) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from derivant import trees
 from derivant.arrays import frames
-from derivant.arrays.assumptions import Path, Untaken, current_path, require
+from derivant.arrays.assumptions import Path, current_path, require
 from derivant.expressions.errors import DerivantError
 from derivant.tensor import Tensor
 
@@ -52,8 +52,7 @@ def rehearse(plain: Callable[..., Any], args: tuple, kwargs: dict) -> Any:
     try:
         return plain(*given[0], **given[1])
     except Exception as error:
-        if not path.is_live():
-            raise Untaken from None
+        path.require_live()
         path.distrust(f"it met {type(error).__name__}")
         raise
 
@@ -69,7 +68,11 @@ def attempt(
     """`on_tensors` of the arguments, which raises as `plain` does."""
     expected = rehearse(plain, args, kwargs)
     result = on_tensors(*args, **kwargs)
-    if (path := current_path()) and not all(np.isfinite(y).all() for y in _floats(expected)):
+    if (
+        (path := current_path())
+        and path.is_live()
+        and not all(np.isfinite(y).all() for y in _floats(expected))
+    ):
         path.distrust("a value that is not finite arose inside a `try`")
         return result
     for y in _floats(result):

@@ -88,7 +88,8 @@ class _Function:
         try:
             result = self._real(*args, **kwargs)
         except (DerivantError, ValueError, TypeError) as error:
-            if failures.arose_in_library(error):
+            is_refused = failures.unknown_value(error) or not is_known((args, kwargs))
+            if is_refused and failures.arose_in_library(error):
                 raise unsupported(_dotted_name(self._real)) from error
             raise
         return self._lifted(result)

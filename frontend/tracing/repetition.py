@@ -1,7 +1,7 @@
 """Code that is traced once but stands for many runs: the step of a loop, or a batched function."""
 
 import types
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -20,7 +20,7 @@ _WAY_OUT = "Make it part of the carry, or return it as the step's y."
 
 
 def items_of(holder: Any) -> dict:
-    """What a list, a set, a dict or a cell holds, by key."""
+    """What a list, a set, a dict, a cell or the slots of an object hold, by key."""
     if isinstance(holder, dict):
         return dict(dict.items(holder))
     if isinstance(holder, list | deque | set):
@@ -28,7 +28,33 @@ def items_of(holder: Any) -> dict:
     if isinstance(holder, types.CellType):
         with suppress(ValueError):  # it is empty
             return {0: holder.cell_contents}
-    return {}
+        return {}
+    slots = [x for x in _slots(type(holder)) if hasattr(holder, x)]
+    return {name: getattr(holder, name) for name in slots}
+
+
+def _slots(kind: type) -> list[str]:
+    members = [
+        item for base in kind.__mro__ if "__slots__" in vars(base) for item in vars(base).items()
+    ]
+    return [name for name, member in members if type(member) is types.MemberDescriptorType]
+
+
+def put(holder: Any, items: dict) -> bool:
+    """Set items that `items_of` names, and tell whether that could be done."""
+    for key, value in items.items():
+        if isinstance(holder, types.CellType):
+            holder.cell_contents = value
+        elif isinstance(holder, dict):
+            kind: Any = OrderedDict if isinstance(holder, OrderedDict) else dict
+            kind.pop(holder, key, None) if value is MISSING else kind.__setitem__(
+                holder, key, value
+            )
+        elif key in _slots(type(holder)) and value is not MISSING:
+            object.__setattr__(holder, key, value)
+        else:
+            return False
+    return True
 
 
 def made_inside(trace: Trace, roots: list) -> Snapshot:
@@ -37,11 +63,11 @@ def made_inside(trace: Trace, roots: list) -> Snapshot:
     return Snapshot([*roots, *stored], trace.is_captured, is_whole=True)
 
 
-def _nodes(tensor: Any) -> list:
+def nodes_of(tensor: Any) -> list:
     return [leaf.node for leaf in trees.flatten(tensor)[0]]
 
 
-def _changed(before: dict, after: dict) -> list:
+def changed_keys(before: dict, after: dict) -> list:
     keys = {**before, **after}
     return [key for key in keys if not same(before.get(key, MISSING), after.get(key, MISSING))]
 
@@ -61,7 +87,7 @@ def repeated(step: Callable[..., Any]) -> Iterator[None]:
         return
     step = trace.stand_in(step)
     inside = made_inside(trace, [step])
-    contents, nodes = [*map(items_of, inside.holders)], [*map(_nodes, inside.tensors)]
+    contents, nodes = [*map(items_of, inside.holders)], [*map(nodes_of, inside.tensors)]
     written = {id(mirror): mirror.writes() for mirror in trace.mirrors}
     generators, seeds = Snapshot(trace.generators), randomness.global_seeds()
     yield
@@ -79,10 +105,10 @@ def repeated(step: Callable[..., Any]) -> Iterator[None]:
             "An iterator would be advanced once, while tracing, and not by every step or row.",
             "Put its items in an array, and pass them as rows.",
         )
-    is_written = {id(x) for x, old in zip(inside.tensors, nodes) if _nodes(x) != old}
+    is_written = {id(x) for x, old in zip(inside.tensors, nodes) if nodes_of(x) != old}
     for holder, before in zip(inside.holders, contents):
         after = items_of(holder)
-        for key in _changed(before, after):
+        for key in changed_keys(before, after):
             is_filled = before.get(key) is None and not isinstance(holder, list)
             if not is_filled or holds_tensor(after.get(key)):
                 raise _error(inside.names.get(id(holder), key))
@@ -92,7 +118,7 @@ def repeated(step: Callable[..., Any]) -> Iterator[None]:
         raise _error(None)
     for mirror in trace.mirrors:
         after = mirror.writes()
-        for key in _changed(written.get(id(mirror), {}), after):
+        for key in changed_keys(written.get(id(mirror), {}), after):
             if is_traced(after.get(key)) and mirror.has(key):
                 raise _error(key)
             trace.written_once = trace.written_once or _error(key)

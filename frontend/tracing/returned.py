@@ -1,6 +1,5 @@
 """Questions about what a traced function returned."""
 
-import dataclasses
 from collections.abc import Iterable
 from typing import Any
 
@@ -14,14 +13,13 @@ from derivant.tensor import Tensor, as_tensor
 
 def results(value: Any, function: Any) -> tuple[list[Tensor], trees.Structure]:
     """The tensors in what `function` returned, and the structure around them."""
-    leaves, structure = trees.flatten(value)
+    leaves, structure = trees.flatten(value, opens_records=True)
     for static in trees.statics(structure):
         if not isinstance(static, trees.ATOMS):
             code = getattr(function, "__code__", None)
-            way = "dataclasses.asdict(...)" if dataclasses.is_dataclass(static) else "its arrays"
             raise DerivantError(
                 f"The function returned a {type(static).__name__}, which cannot be compiled.",
-                f"Return {way}: numbers and arrays may be nested in tuples, lists and dicts.",
+                "Return its arrays: they may be nested in tuples, lists, dicts and dataclasses.",
                 code and SourceLine(code.co_filename, code.co_firstlineno),
             )
     return [as_tensor(leaf) for leaf in leaves], structure

@@ -72,7 +72,8 @@ _CONVERTERS: dict[type, Callable[..., Any]] = {
 }
 
 
-def _converter(function: Any) -> Any:
+def converter(function: Any) -> Any:
+    """What to call in place of a class of numbers. Any other function stays itself."""
     return _CONVERTERS.get(function, function) if type(function) is type else function
 
 
@@ -187,7 +188,7 @@ BUILTINS = {
     "max": _extremum(max, np.maximum),
     "min": _extremum(min, np.minimum),
     "hasattr": lambda value, name: hasattr(example(value), name),
-    "map": lambda function, *items, **options: map(_converter(function), *items, **options),
+    "map": lambda function, *items, **options: map(converter(function), *items, **options),
     "type": Type,
     "sum": _sum,
     "sorted": _sorted,

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from derivant.expressions.errors import DerivantError
 from derivant.tracing import guards, libraries, ownership, twins, wrappers
 from derivant.tracing.mirrors import DICTS, Mirror, SequenceMirror, watched_dict
-from derivant.tracing.trace import Trace, current
+from derivant.tracing.trace import Apart, Trace, current
 
 
 class Tracer(Trace):
@@ -71,7 +72,13 @@ def call[T](function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
     if trace := current():
         return trace.stand_in(function)(*args, **kwargs)
     trace = Tracer()
-    result = trace.run(lambda: call(function, *args, **kwargs))
+    try:
+        result = trace.run(lambda: call(function, *args, **kwargs))
+    except Apart:
+        raise DerivantError(
+            "The arms of a branch on a variable give values that cannot be joined.",
+            "Give both results of one shape, and no other effects.",
+        ) from None
     trace.commit()
     trace.withdraw_tensors()
     return result

@@ -1,7 +1,7 @@
 """One run of a function on tensors: its stand-ins, its mirrors and its guards."""
 
 import threading
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Hashable
 from types import FunctionType
 from typing import Any
 
@@ -37,10 +37,15 @@ def stand_in[T](value: T) -> T:
     return _local.trace.stand_in(value) if _local.trace else value
 
 
+class Apart(BaseException):
+    """The arms of a branch cannot be joined, so the function must be traced again."""
+
+
 class Trace:
     """With `lifts_arrays`, every array that the function reaches or makes is a constant tensor.
 
     With `merges`, functions are rewritten to run both arms of an `if`, but at the sites in `apart`.
+    With `covers`, so are long `for` loops that a traced value cuts short.
     The places in `hidden`, each a holder's id and a key, read as a `Tally`.
     """
 
@@ -49,10 +54,16 @@ class Trace:
         lifts_arrays: bool = False,
         follows: str = "",
         merges: bool = False,
+        covers: bool = False,
         apart: Collection = (),
         hidden: Collection = (),
     ) -> None:
         self.lifts_arrays, self.merges, self.apart = lifts_arrays, merges, apart
+        self.covers = covers
+        self.joins: list[tuple[Hashable, Any]] = []  # each merged site, with what joined its values
+        # The site to set apart if this run fails, and whether it must fail for that site's sake.
+        self.suspect: Hashable = None
+        self.must_part = False
         self.path, self.hidden, self.tally = Path(follows), hidden, Tally()
         self.is_over = self.has_merged = self.reads_the_clock = False
         self.guards: list[Guard] = []
@@ -79,11 +90,21 @@ class Trace:
             finally:
                 _local.trace, self.is_over = outer, True
         failures.raise_swallowed(refusals)
+        for site, joiner in self.joins:
+            if not joiner.is_still_right():
+                raise self.set_apart(site)
+        if self.must_part:  # a bare `except` took it
+            raise Apart
         if seeds != randomness.global_seeds() or any(x.has_drawn() for x, _ in self.watched):
             self.path.distrust("it draws random numbers")
         elif self.watched and not guards.checker(self.watching())():
             self.path.distrust("it changes an array or an object that it captures")
         return result
+
+    def set_apart(self, site: Hashable) -> Apart:
+        if not self.must_part:
+            self.suspect, self.must_part = site, True
+        return Apart()
 
     def once(self, value: Any, make: Callable[[Trace, Any], Any], role: str = "") -> Any:
         """The one stand-in of `value`, made on first use."""

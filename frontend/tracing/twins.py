@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from derivant.arrays import frames
-from derivant.tracing import libraries, ownership, scalars
+from derivant.tracing import arms, libraries, merged_loops, ownership, scalars, sources
+from derivant.tracing.branch_syntax import LOOPS, RUNTIME
 from derivant.tracing.guards import Guard
 from derivant.tracing.mirrors import MISSING, AttributeMirror, Mirror, SlotMirror, watched_dict
 from derivant.tracing.trace import Trace
@@ -26,6 +27,8 @@ class Namespace(watched_dict(dict)):  # type: ignore[misc]
         self.mirror.hand("__builtins__", libraries.builtins_for(trace))
 
     def __getitem__(self, name: str) -> Any:
+        if name in (RUNTIME, LOOPS):
+            return arms if name == RUNTIME else merged_loops
         if self.mirror.trace.is_over and name != "__builtins__":  # a function that outlived it
             return self.mirror.real[name]
         if name in ("eval", "exec"):  # these read the dict's storage directly
@@ -79,6 +82,7 @@ def of_function(trace: Trace, function: types.FunctionType) -> Callable[..., Any
     if ownership.is_users(scope):
         scope = trace.once(scope, Namespace, "globals")
         _prepare(trace, scope, code)
+        code = sources.with_merged_branches(code) if trace.merges else code
     elif not ownership.wraps_users(function):
         return function
     cells = [
@@ -88,7 +92,7 @@ def of_function(trace: Trace, function: types.FunctionType) -> Callable[..., Any
     ]
     copy = types.FunctionType(code, scope, function.__name__, None, tuple(cells))
     copy.__qualname__, copy.__annotate__ = function.__qualname__, function.__annotate__
-    trace.guards.append(Guard("{0}.__code__ is {1}", (function, code)))
+    trace.guards.append(Guard("{0}.__code__ is {1}", (function, function.__code__)))
     for name in ("__defaults__", "__kwdefaults__"):
         if getattr(function, name):
             trace.later(SlotMirror(trace, function, copy, name).load, name)

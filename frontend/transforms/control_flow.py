@@ -32,9 +32,9 @@ def _paths(structure: trees.Structure, name: str) -> Iterator[str]:
 
 def flatten_carry(value: Any) -> tuple[list, trees.Structure]:
     """As `trees.flatten`, but True and False are leaves too, since a step may change them."""
-    leaves, form = trees.flatten(value)
+    leaves, form = trees.flatten(value, opens_records=True)
     return trees.flatten(
-        trees.unflatten(form, leaves, lambda x: np.bool_(x) if type(x) is bool else x)
+        trees.unflatten(form, leaves, lambda x: np.bool_(x) if type(x) is bool else x), True
     )
 
 

@@ -53,10 +53,10 @@ class _Linearised:
         self, f: Function, argnums: Argnums, has_aux: bool, args: Sequence, kwargs: dict
     ) -> None:
         several, chosen = isinstance(argnums, Sequence), positions(argnums, len(args))
-        leaves, forms = trees.flatten(tuple(args[k] for k in chosen))
+        leaves, forms = trees.flatten(trees.Point(tuple(args[k] for k in chosen)))
         assert isinstance(forms, trees.Branch)
         for k in chosen:
-            if not trees.flatten(args[k])[0]:
+            if not trees.flatten(trees.Point(args[k]))[0]:
                 raise DerivantError(
                     f"Argument {k}, a {type(args[k]).__name__}, has nothing to differentiate by.",
                     "Pass an array, or a dict or tuple of arrays, and not in static_argnums. "
@@ -155,19 +155,19 @@ def jit(f: Function, backend: str | None = None, static_argnums: Argnums = ()) -
 
 def grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Compiled:
     """The gradient of a scalar function, in the form of the argument that it is taken by."""
-    return Compiled(partial(_grad, f, argnums, has_aux), f)
+    return Compiled(partial(_grad, f, argnums, has_aux), f, points=argnums)
 
 
 def value_and_grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Compiled:
     """The pair of a scalar function's value and gradient, which share their work."""
-    return Compiled(partial(_value_and_grad, f, argnums, has_aux), f)
+    return Compiled(partial(_value_and_grad, f, argnums, has_aux), f, points=argnums)
 
 
 def jacobian(
     f: Function, argnums: Argnums = 0, sparse: bool = False, has_aux: bool = False
 ) -> Compiled:
     """The Jacobian: an array of shape y.shape + x.shape, or a CSR array of (y.size, x.size)."""
-    return Compiled(partial(_jacobian, f, argnums, bool(sparse), has_aux), f)
+    return Compiled(partial(_jacobian, f, argnums, bool(sparse), has_aux), f, points=argnums)
 
 
 def hessian(
@@ -227,7 +227,9 @@ def _along_first(
 
 def _product(product: Function, f: Function, primals: Any, tangents: Any, has_aux: bool) -> Any:
     if primals is None and tangents is None:
-        return Compiled(partial(_along_first, product, f, has_aux), f, same_arguments=False)
+        return Compiled(
+            partial(_along_first, product, f, has_aux), f, same_arguments=False, points=(0, 1)
+        )
     return reused(product, f, has_aux)(*_as_arguments(f, primals, tangents))
 
 

@@ -7,6 +7,7 @@ import gc
 import inspect
 import pickle
 import threading
+import types
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -46,9 +47,7 @@ def test_input_forms(backend):
         assert_array_equal(f(form), np.arange(6) ** 2)
 
 
-@pytest.mark.parametrize(
-    "bad", [X + 1j, 1j, np.ma.array(X, mask=[0, 1, 0]), X[None].view(np.matrix)]
-)
+@pytest.mark.parametrize("bad", [np.ma.array(X, mask=[0, 1, 0]), X[None].view(np.matrix)])
 def test_inputs_with_other_arithmetic_are_refused(bad, numpy_backend):
     with pytest.raises(dv.DerivantError):
         decorated(bad)
@@ -163,9 +162,35 @@ def test_index_out_of_range(backend):
 
 
 def test_a_result_that_is_an_object_is_refused(numpy_backend):
-    Result = dataclasses.make_dataclass("Result", ["y"])
-    with pytest.raises(dv.DerivantError, match="asdict"):
-        dv.jit(lambda x: Result(x))(X)
+    with pytest.raises(dv.DerivantError, match="SimpleNamespace"):
+        dv.jit(lambda x: types.SimpleNamespace(y=x))(X)
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Decay:
+    scale: np.ndarray
+    rate: float
+    terms: int = 2
+    name: str = "decay"
+
+    def total(self):
+        return sum(np.sum(self.scale) * self.rate**k for k in range(1, self.terms + 1))
+
+
+def test_dataclasses_as_points_results_and_carries(backend):
+    gradient = dv.grad(lambda p: p.total())
+    for rate in (2.0, 3.0, 3.0):
+        slopes = gradient(Decay(X, rate))
+        assert (type(slopes), slopes.rate, slopes.name) == (Decay, 6 + 12 * rate, "decay")
+        assert_array_equal(slopes.scale, [rate + rate**2] * 3)
+    assert gradient.program(Decay(X, 1.0)) is gradient.program(Decay(2 * X, 5.0))
+    assert dv.hessian(Decay.total)(Decay(X, 2.0)).rate.rate == 12
+    assert dv.jvp(Decay.total, (Decay(X, 2.0),), (Decay(0 * X, 1.0),))[1] == 30
+    assert dv.jit(lambda x: Decay(x, x[1]))(X).rate == 2
+    doubled = dv.fori_loop(
+        0, 3, lambda _, p: dataclasses.replace(p, rate=2 * p.rate), Decay(X, 1.0)
+    )
+    assert doubled.rate == 8
 
 
 def test_name_signature_and_methods(numpy_backend):
