@@ -14,7 +14,10 @@ def split_cases(text):
 
 
 def check_case(case, **names):
-    """The case may use a vector x, a matrix A, a positive definite S, and complex z, W and H."""
+    """The case may use a vector x, a matrix A, a positive definite S, and complex z, W and H.
+
+    It checks the graph, which is interpreted, since building kernels would take most of the time.
+    """
     scope = {"__name__": __name__, "np": np, "scipy": scipy} | names
     body = eval(f"lambda x, z, A, S, W, H: {case}", scope)
 
@@ -33,7 +36,7 @@ def check_case(case, **names):
         return f(x), *dv.jvp(slope, (x,), (u,)), weighted(x) @ u
 
     a, b, wanted, c, d = (np.asarray(f(POINT + k * h * u)) for k in range(-2, 3))
-    value, first, second, pulled = dv.jit(with_derivatives)(POINT)
+    value, first, second, pulled = dv.jit(with_derivatives, backend="numpy")(POINT)
     size = np.max(abs(wanted), initial=1)
     np.testing.assert_allclose(value, wanted, 1e-10, 1e-12 * size, strict=True)
     slope = (a - 8 * b + 8 * c - d) / (12 * h)

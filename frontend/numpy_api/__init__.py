@@ -11,13 +11,16 @@ from derivant.numpy_api import (  # noqa: F401
     complex_functions,
     creation,
     elementwise,
+    factorisations,
     fft,
     filters,
+    higher_functions,
     joining,
     labelled,
     linalg,
     lookup,
     matrices,
+    matrix_equations,
     order,
     padding,
     polynomials,
@@ -27,12 +30,14 @@ from derivant.numpy_api import (  # noqa: F401
     scipy_special,
     selection,
     shapes,
+    signals,
     sparse,
+    splines,
     statistics,
     ufunc_methods,
 )
 from derivant.numpy_api.classes import extended, extended_class
-from derivant.numpy_api.objects import stand_in_for
+from derivant.numpy_api.distributions import stand_in_for
 from derivant.numpy_api.registry import call_function
 from derivant.numpy_api.ufuncs import call_ufunc, operate
 

@@ -132,10 +132,6 @@ def _converted(plain: Function, arguments: tuple, options: dict) -> Any:
     return paired(*[plain(part, precision, **options) for part in parts])
 
 
-def _by_size(plain: Function, arguments: tuple, options: dict) -> Any:
-    return plain(abs(as_array(arguments[0])), *arguments[1:], **options)
-
-
 def _variance(plain: Function, arguments: tuple, options: dict) -> Any:
     real, imaginary = parts_of(arguments[0])
     return plain(real, **options) + plain(imaginary, **options)
@@ -197,7 +193,6 @@ _enter(lambda _, arguments, options: as_array(arguments[0]).imag, "imag")
 _enter(_filled, "full")
 _enter(partial(_filled, is_like=True), "full_like")
 _enter(_converted, "astype array asarray asanyarray ascontiguousarray asfortranarray")
-_enter(_by_size, "linalg.vector_norm")
 _enter(_variance, "var")
 _enter(lambda _, arguments, options: np.sqrt(np.var(as_array(arguments[0]), **options)), "std")
 _enter(_each, "round around nan_to_num")
@@ -244,3 +239,7 @@ def one_above_other(z: Tensor) -> Tensor:
 def from_halves(x: Tensor) -> Tensor:
     """The inverse of `one_above_other`."""
     return paired(*np.split(x, 2, -2))
+
+
+def from_embedded(a: Tensor) -> Tensor:
+    return from_halves(a[..., : a.shape[-1] // 2])

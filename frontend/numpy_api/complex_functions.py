@@ -14,7 +14,7 @@ from derivant.arrays.records import Untraceable
 from derivant.arrays.table import IMPLEMENTATIONS
 from derivant.numpy_api.elementwise import held_constant
 from derivant.numpy_api.registry import implements, is_known, np, store, unsupported
-from derivant.numpy_api.ufuncs import common_shape, promotes_as
+from derivant.numpy_api.ufuncs import Elementwise, common_shape, promotes_as
 from derivant.tensor import Tensor
 
 Pair = tuple[Any, Any]
@@ -179,6 +179,8 @@ FORMULAS: dict[Any, Callable[..., Any]] = {
     np.isinf: lambda x, y: np.isinf(x) | np.isinf(y),
     np.isfinite: lambda x, y: np.isfinite(x) & np.isfinite(y),
 }
+# Other ufuncs, by name, as functions of whole complex tensors.
+ON_COMPLEX: dict[str, Callable[..., Tensor]] = {}
 _OPERATORS = {np.add, np.subtract, np.multiply, np.divide, np.power, np.negative, np.conjugate}
 
 
@@ -236,15 +238,15 @@ def complex_ufunc(ufunc: Any, method: str, operands: tuple, options: dict) -> An
     given = [*map(as_array, operands)] if not ufunc.signature else []
     if given and not options and not any(isinstance(x, Complex) for x in given):
         result = ufunc(*given)  # Only `out` is complex.
-    elif ufunc.signature and implementation:
+    elif implementation and not isinstance(implementation, Elementwise):
         result = implementation(*operands, **options)
     elif ufunc in FORMULAS:
         dtype = options.pop("dtype", None)
         if options or (dtype is not None and np.dtype(dtype).kind != "c"):
             raise unsupported(f"{ufunc.__name__} of complex values with these options")
         result = _applied(ufunc, given, dtype)
-    elif on_complex := getattr(implementation, "on_complex", None):
-        result = on_complex(*given, **options)
+    elif ufunc.__name__ in ON_COMPLEX and not options:
+        result = ON_COMPLEX[ufunc.__name__](*given)
     else:
         raise unsupported(f"{ufunc.__name__} of complex values")
     if out is not None:

@@ -55,7 +55,7 @@ def astype(x: Tensor, dtype: Any, *, copy: bool = True) -> Tensor:
 
 
 @implements("copy")
-def copy(a: Tensor, order: str = "C") -> Tensor:
+def copy(a: Tensor, order: str = "K") -> Tensor:
     return _duplicate(a, a.dtype, order)
 
 

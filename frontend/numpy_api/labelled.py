@@ -9,6 +9,7 @@ from typing import Any
 
 from derivant.arrays.records import Refusal
 from derivant.arrays.table import IMPLEMENTATIONS, Function
+from derivant.computations.nodes import Node
 from derivant.numpy_api.registry import RULES, Rules, is_known, np, unsupported
 from derivant.numpy_api.selection import Selection
 from derivant.numpy_api.ufuncs import COMPARISONS, call_ufunc
@@ -200,6 +201,9 @@ class Labelled(Tensor):
 
     def __contains__(self, label: Any) -> bool:
         return label in self.axes[-1]
+
+    def like(self, node: Node) -> Labelled:
+        return Labelled(Tensor(node), self.axes)
 
     def __copy__(self) -> Labelled:
         return self._holding(self)

@@ -1,16 +1,27 @@
 """numpy.linalg and scipy.linalg."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
+from derivant.arrays.pairs import Complex, paired
 from derivant.arrays.regions import Region
 from derivant.computations import linear_algebra, spectra
 from derivant.computations.nodes import Node
 from derivant.expressions.index import identity
+from derivant.numpy_api.complex_arrays import (
+    embedded,
+    from_embedded,
+    from_halves,
+    one_above_other,
+    takes_complex,
+)
 from derivant.numpy_api.creation import eye
 from derivant.numpy_api.elementwise import floating, held_constant
-from derivant.numpy_api.registry import Axes, Operand, implements, np, unsupported
+from derivant.numpy_api.factorisations import adjoint, complex_eigh, hermitian, matrix, square, svd
+from derivant.numpy_api.on_host import Form, on_host
+from derivant.numpy_api.registry import Axes, Operand, implements, np, require, unsupported
 from derivant.numpy_api.shapes import axes_in, sliding_window_view
 from derivant.numpy_api.ufuncs import common_shape
 from derivant.tensor import Tensor, fitted, tiled
@@ -26,22 +37,22 @@ class EighResult(NamedTuple):
     eigenvectors: Tensor
 
 
-def _square(a: Tensor) -> Tensor:
-    if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
-        raise ValueError(f"the matrix must be square, but its shape is {a.shape}")
-    return floating(a)
-
-
 def _unit(a: Tensor) -> Tensor:
     return eye(a.shape[-1], dtype=a.dtype)
 
 
 def _solved(method: Callable[..., Node], a: Tensor, b: Tensor) -> Tensor:
-    a, columns = _square(a), floating(b[:, None] if b.ndim == 1 else b)
+    a, columns = square(a), floating(b[:, None] if b.ndim == 1 else b)
     if columns.shape[-2:-1] != a.shape[-1:]:
         raise ValueError(f"a right-hand side of shape {b.shape} does not fit a matrix {a.shape}")
     batch, dtype = common_shape([a.shape[:-2], columns.shape[:-2]]), np.result_type(a, columns)
-    x = Tensor(method(*[fitted(m, batch + m.shape[-2:], dtype) for m in (a, columns)]))
+    if isinstance(a, Complex):
+        x = from_halves(solve(embedded(a), one_above_other(columns.astype(dtype))))
+    elif isinstance(columns, Complex):
+        both = _solved(method, a, np.concatenate(columns.parts, -1))
+        x = paired(*np.split(both, 2, -1))
+    else:
+        x = Tensor(method(*[fitted(m, batch + m.shape[-2:], dtype) for m in (a, columns)]))
     return x[..., 0] if b.ndim == 1 else x
 
 
@@ -52,56 +63,113 @@ def solve(a: Tensor, b: Tensor) -> Tensor:
 
 @implements("linalg.inv", "scipy.linalg.inv")
 def inv(a: Tensor) -> Tensor:
-    return Tensor(linear_algebra.inverse(_square(a).node))
+    if isinstance(a, Complex):
+        return solve(a, _unit(a).real)
+    return Tensor(linear_algebra.inverse(square(a).node))
+
+
+def _log_determinant_change(a: Tensor, step: Tensor) -> Tensor:
+    return np.sum(inv(a).mT * step, (-2, -1))
+
+
+def _determinant_rule(results: list, points: list, steps: list) -> Tensor:
+    return results[0] * _log_determinant_change(points[0], steps[0])
+
+
+def _slogdet_rule(results: list, points: list, steps: list) -> tuple:
+    change = _log_determinant_change(points[0], steps[0])
+    return 1j * results[0] * change.imag, change.real
+
+
+def _expanded(a: Tensor) -> Tensor:
+    """The determinant by its first row, which has derivatives at singular matrices too."""
+    if a.shape[-1] == 1:
+        return a[..., 0, 0].copy()
+    minors = [_expanded(np.delete(a[..., 1:, :], k, -1)) for k in range(a.shape[-1])]
+    return sum((-1) ** k * a[..., 0, k] * minor for k, minor in enumerate(minors))  # type: ignore[return-value]
 
 
 @implements("linalg.det", "scipy.linalg.det")
 def det(a: Tensor) -> Tensor:
-    return Tensor(linear_algebra.determinant(_square(a).node))
+    if isinstance(a, Complex):
+        if 0 < square(a).shape[-1] <= 3:
+            return _expanded(a)
+        return on_host("det", np.linalg.det, _determinant_rule, [a], 2, Form((), True))[0]
+    return Tensor(linear_algebra.determinant(square(a).node))
 
 
 @implements("linalg.slogdet")
 def slogdet(a: Tensor) -> SlogdetResult:
-    both = Tensor(linear_algebra.sign_and_log_determinant(_square(a).node))
+    if isinstance(a, Complex):
+        forms = Form((), True), Form(())
+        return SlogdetResult(*on_host("slogdet", np.linalg.slogdet, _slogdet_rule, [a], 2, *forms))
+    both = Tensor(linear_algebra.sign_and_log_determinant(square(a).node))
     return SlogdetResult(both[..., 0].copy(), both[..., 1].copy())
 
 
 @implements("linalg.cholesky")
 def cholesky(a: Tensor, *, upper: bool = False) -> Tensor:
     if upper:
-        return cholesky(_square(a).mT).mT
-    return Tensor(linear_algebra.cholesky(_square(a).node))
+        return cholesky(square(a).mT).mT
+    if isinstance(a, Complex):
+        # With the two parts of each entry side by side, the real factor is the complex one.
+        n = square(a).shape[-1]
+        order = np.arange(2 * n).reshape(2, n).T.ravel()
+        factor = cholesky(embedded(hermitian(a))[..., order[:, None], order])
+        return paired(factor[..., ::2, ::2].copy(), np.tril(factor[..., 1::2, ::2], -1))
+    return Tensor(linear_algebra.cholesky(square(a).node))
 
 
 def _as_lower(a: Tensor, triangle: str) -> Node:
-    return (_square(a).mT if triangle.upper() == "U" else _square(a)).node
+    return (square(a).mT if triangle.upper() == "U" else square(a)).node
 
 
 @implements("linalg.eigh")
 def eigh(a: Tensor, UPLO: str = "L") -> EighResult:
+    if isinstance(a, Complex):
+        return EighResult(*complex_eigh(a, UPLO.upper()))
     both = Tensor(spectra.eigensystem(_as_lower(a, UPLO)))
     return EighResult(both[..., 0, :], both[..., 1:, :])
 
 
 @implements("linalg.eigvalsh")
 def eigvalsh(a: Tensor, UPLO: str = "L") -> Tensor:
+    if isinstance(a, Complex):
+        return eigh(a, UPLO).eigenvalues
     return Tensor(spectra.eigenvalues(_as_lower(a, UPLO)))
 
 
 @implements("scipy.linalg.eigh")
-def scipy_eigh(a: Tensor, *, lower: bool = True, eigvals_only: bool = False) -> Any:
-    triangle = "L" if lower else "U"
-    return eigvalsh(a, triangle) if eigvals_only else tuple(eigh(a, triangle))
+def scipy_eigh(
+    a: Tensor,
+    b: Tensor | None = None,
+    *,
+    lower: bool = True,
+    eigvals_only: bool = False,
+    subset_by_index: Any = None,
+) -> Any:
+    first, last = (0, square(a).shape[-1] - 1) if subset_by_index is None else subset_by_index
+    if subset_by_index is not None and not 0 <= first <= last < a.shape[-1]:
+        raise ValueError(f"the indices {subset_by_index} are out of range")
+    triangle, chosen = "L" if lower else "U", (..., slice(first, last + 1))
+    if b is not None:
+        factor = cholesky(hermitian(b, lower))
+        half = solve_triangular(factor, hermitian(a, lower), lower=True)
+        a = solve_triangular(factor, adjoint(half), lower=True)
+    if eigvals_only:
+        return eigvalsh(a, triangle)[chosen]
+    values, vectors = (x[chosen] for x in eigh(a, triangle))
+    return values, vectors if b is None else solve_triangular(factor, vectors, "C", True)
 
 
 @implements("scipy.linalg.eigvalsh")
-def scipy_eigvalsh(a: Tensor, *, lower: bool = True) -> Tensor:
-    return eigvalsh(a, "L" if lower else "U")
+def scipy_eigvalsh(a: Tensor, **options: Operand) -> Tensor:
+    return scipy_eigh(a, eigvals_only=True, **options)
 
 
 @implements("linalg.matrix_power")
 def matrix_power(a: Tensor, n: int) -> Tensor:
-    _square(a)
+    square(a)
     if n < 0:
         return matrix_power(inv(a), -n)
     if n < 2:
@@ -126,13 +194,13 @@ def vector_norm(x: Tensor, *, axis: Axes = None, keepdims: bool = False, ord: An
     if isinstance(ord, str):
         raise ValueError(f"there is no vector norm of order {ord!r}")
     if ord == 2:
-        return np.sqrt(np.sum(x * x, **over))
+        return np.sqrt(np.sum(abs(x) ** 2 if isinstance(x, Complex) else x * x, **over))
     if ord == np.inf:
         return np.max(abs(x), **over, initial=None if x.size else 0)
     if ord == -np.inf:
         return np.min(abs(x), **over)
     if ord == 0:
-        return np.sum(x != 0, **over, dtype=x.dtype)
+        return np.sum(x != 0, **over, dtype=x.real.dtype)
     powers = np.sum(abs(x) ** float(ord), **over)
     # At 0 the slope is 0, as it is for the 2-norm.
     return (np.where(powers == 0, 0, powers) if ord > 1 else powers) ** (1 / float(ord))
@@ -140,6 +208,8 @@ def vector_norm(x: Tensor, *, axis: Axes = None, keepdims: bool = False, ord: An
 
 @implements("scipy.linalg.norm")
 def scipy_norm(a: Tensor, ord: Any = None, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    if isinstance(a, Complex) and a.ndim == 1 and ord in (None, 2) and not keepdims:
+        a = np.concatenate(a.parts)
     if a.ndim != 1 or not a.size or ord not in (None, 2) or axis is not None or keepdims:
         return norm(a, ord, axis, keepdims)
     # As in BLAS, the squares neither overflow nor vanish. A power of two scales exactly.
@@ -186,9 +256,15 @@ def scipy_solve(
     assume_a: str | None = None,
     transposed: bool = False,
 ) -> Tensor:
-    if assume_a in ("sym", "symmetric", "her", "hermitian", "pos", "positive definite"):
+    if assume_a in ("her", "hermitian", "pos", "positive definite"):
+        a = hermitian(a, lower)
+    elif assume_a in ("upper triangular", "lower triangular"):
+        return solve_triangular(a, b, int(transposed), assume_a[0] == "l")
+    elif assume_a in ("diagonal", "tridiagonal"):
+        a = np.tril(np.triu(a, -(width := int(assume_a != "diagonal"))), width)
+    elif assume_a in ("sym", "symmetric"):
         a = _triangle(a, lower) + _triangle(a, lower, diagonal=False).mT
-    elif assume_a not in (None, "gen", "general"):
+    elif assume_a not in (None, "gen", "general", "banded"):
         raise unsupported(f"scipy.linalg.solve with assume_a={assume_a!r}")
     return solve(a.mT if transposed else a, b)
 
@@ -201,7 +277,9 @@ def solve_triangular(
     lower: bool = False,
     unit_diagonal: bool = False,
 ) -> Tensor:
-    a = _triangle(_square(a), lower, False) + _unit(a) if unit_diagonal else _square(a)
+    a = _triangle(square(a), lower, False) + _unit(a) if unit_diagonal else square(a)
+    if isinstance(a, Complex):
+        a = _triangle(a.conj() if trans in (2, "C") else a, lower)
     a, lower = (a, bool(lower)) if trans in (0, "N") else (a.mT, not lower)
     return _solved(partial(linear_algebra.solve_triangular, lower=lower), a, b)
 
@@ -219,8 +297,8 @@ def cho_factor(a: Tensor, lower: bool = False) -> tuple:
 @implements("scipy.linalg.cho_solve")
 def cho_solve(c_and_lower: Operand, b: Tensor) -> Tensor:
     factor, lower = c_and_lower
-    half = solve_triangular(factor, b, int(not lower), lower)
-    return solve_triangular(factor, half, int(bool(lower)), lower)
+    half = solve_triangular(factor, b, "N" if lower else "C", lower)
+    return solve_triangular(factor, half, "C" if lower else "N", lower)
 
 
 @implements("scipy.linalg.lu_solve")
@@ -250,7 +328,7 @@ def block_diag(*arrs: Tensor) -> Tensor:
 
 @implements("scipy.linalg.toeplitz")
 def toeplitz(c: Tensor, r: Tensor | None = None) -> Tensor:
-    r = c if r is None else r
+    r = c.conj() if r is None else r
     if c.ndim != 1 or r.ndim != 1 or not c.size * r.size:
         raise unsupported("toeplitz of anything but vectors")
     line = np.concatenate([c[::-1], r[1:]])
@@ -259,25 +337,33 @@ def toeplitz(c: Tensor, r: Tensor | None = None) -> Tensor:
 
 @implements("scipy.linalg.expm")
 def expm(A: Tensor) -> Tensor:
-    return Tensor(linear_algebra.exponential(_square(A).node))
-
-
-def _matrix(a: Tensor) -> Tensor:
-    if a.ndim < 2:
-        raise ValueError(f"it takes a matrix, not the shape {a.shape}")
-    return floating(a)
+    if isinstance(A, Complex):
+        return from_embedded(expm(embedded(square(A))))
+    return Tensor(linear_algebra.exponential(square(A).node))
 
 
 @implements("linalg.pinv")
 def pinv(a: Tensor, rcond: float | None = None, *, rtol: float | None = 1e-15) -> Tensor:
     if rcond is None:
-        rcond = max(a.shape[-2:]) * np.finfo(_matrix(a).dtype).eps if rtol is None else rtol
-    return Tensor(spectra.pseudo_inverse(_matrix(a).node, rcond))
+        rcond = max(a.shape[-2:]) * np.finfo(matrix(a).dtype).eps if rtol is None else rtol
+    if isinstance(a, Complex):
+        return from_embedded(pinv(embedded(a), rcond))
+    return Tensor(spectra.pseudo_inverse(matrix(a).node, rcond))
 
 
 @implements("linalg.svdvals", "scipy.linalg.svdvals")
 def svdvals(x: Tensor) -> Tensor:
-    return Tensor(spectra.singular_values(_matrix(x).node))
+    if isinstance(x, Complex):
+        return svd(x, full_matrices=False).S
+    return Tensor(spectra.singular_values(matrix(x).node))
+
+
+@implements("linalg.cond")
+def cond(x: Tensor, p: Any = None) -> Tensor:
+    if p in (None, 2, -2):
+        sizes = svdvals(x)
+        return sizes[..., -1] / sizes[..., 0] if p == -2 else sizes[..., 0] / sizes[..., -1]
+    return matrix_norm(x, ord=p) * matrix_norm(inv(x), ord=p)
 
 
 @implements("linalg.lstsq")
@@ -313,5 +399,29 @@ def cdist(XA: Tensor, XB: Tensor, metric: Any = "euclidean") -> Tensor:
 
 @implements("scipy.spatial.distance.pdist")
 def pdist(X: Tensor, metric: Any = "euclidean") -> Tensor:
-    first, second = np.triu_indices(len(_matrix(X)), 1)
+    first, second = np.triu_indices(len(matrix(X)), 1)
     return _distances(X[first].astype(float) - X[second], metric)
+
+
+@implements("scipy.spatial.distance.squareform")
+def squareform(X: Tensor, force: str = "no", checks: bool = True) -> Tensor:
+    if X.ndim not in {"no": (1, 2), "tomatrix": (1,), "tovector": (2,)}[force.lower()]:
+        raise ValueError(f"the shape {X.shape} does not fit force={force!r}")
+    if X.ndim == 2:
+        if checks:
+            is_valid = (square(X) == X.T) & (np.diagonal(X) == 0)
+            require(is_valid, "A distance matrix is symmetric, with a zero diagonal.")
+        return X[np.triu_indices(len(square(X)), 1)]
+    n = math.isqrt(2 * len(X)) + 1
+    if n * (n - 1) != 2 * len(X):
+        raise ValueError(f"{len(X)} is not a number of pairs")
+    upper = np.zeros_like(X, shape=(n, n))
+    upper[np.triu_indices(n, 1)] = X
+    return upper + upper.T
+
+
+_BOTH = "solve inv det cholesky eigh eigvalsh norm svdvals"
+takes_complex(*[f"{x}linalg.{name}" for x in ("", "scipy.") for name in _BOTH.split()])
+takes_complex(*[f"linalg.{x}" for x in ("slogdet", "vector_norm", "matrix_norm", "pinv", "cond")])
+_SCIPY = "solve_triangular cho_factor cho_solve lu_solve expm toeplitz"
+takes_complex(*[f"scipy.linalg.{name}" for name in _SCIPY.split()])

@@ -13,7 +13,7 @@ def tables() -> str:
     for name, implementation in sorted(IMPLEMENTATIONS.by_name.items()):
         module, _, function = name.rpartition(".")
         if module == "scipy.stats":
-            distributions[_code(cast(Any, implementation).methods)].append(function)
+            distributions[_code([*cast(Any, implementation).formulas])].append(function)
         elif module != "numpy":
             groups[f"`{module}`"].append(function)
         elif isinstance(implementation, Elementwise):
@@ -24,13 +24,13 @@ def tables() -> str:
     groups["`numpy`: ufuncs' methods"] = sorted(METHODS)
     lines = ["| where | functions |", "|---|---|"]
     lines += [f"| {group} | {_code(groups[group])} |" for group in sorted(groups, key=_order)]
-    lines += ["", "| `scipy.stats` | methods |", "|---|---|"]
+    lines += ["", "| `scipy.stats` | has a formula for |", "|---|---|"]
     lines += [f"| {_code(names)} | {methods} |" for methods, names in distributions.items()]
     return "\n".join(lines)
 
 
 def _code(names: list[str]) -> str:
-    return ", ".join(f"`{name}`" for name in names)
+    return ", ".join("the density" if x == "density" else f"`{x}`" for x in names)
 
 
 def _order(group: str) -> tuple[bool, str]:

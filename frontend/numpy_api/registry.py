@@ -12,6 +12,7 @@ from typing import Annotated, Any, NamedTuple
 
 import numpy
 
+from derivant.arrays import assumptions
 from derivant.arrays.pairs import Complex, as_array
 from derivant.arrays.records import Untraceable
 from derivant.arrays.surface import ArraySurface
@@ -78,6 +79,15 @@ def run_in_numpy(function: Function, arguments: tuple, options: dict) -> Any:
         if result is array:
             return tensor
     return _replaced(result, np.ndarray, _wrapped)
+
+
+class InvalidValue(ValueError):
+    """What NumPy or SciPy raises for these values too, so the user's handlers may take it."""
+
+
+def require(condition: Tensor, problem: str) -> None:
+    """Raise on each call in which some entry of `condition` is false."""
+    assumptions.require(condition.node, InvalidValue(problem))
 
 
 def outside_array() -> Untraceable:
@@ -195,6 +205,23 @@ def _implementation(name: str, body: Function, ignored: Sequence[str]) -> Functi
     return implementation
 
 
+def _checking_finite(name: str, implementation: Function) -> Function:
+    """SciPy's `check_finite`, for the user's calls. One implementation does not check another's."""
+    signature = functools.cache(lambda: inspect.signature(real_function(name)))
+
+    def checking(*arguments: Any, **options: Any) -> Any:
+        result = implementation(*arguments, **options)
+        if "check_finite" in signature().parameters:
+            given = dict(zip(signature().parameters, arguments)) | options
+            for x in _tensors_in(given) if given.get("check_finite", True) else ():
+                require(np.isfinite(x), f"{name}: array must not contain infs or NaNs")
+        return result
+
+    functools.update_wrapper(checking, implementation)
+    checking.__wrapped__ = implementation.__wrapped__  # type: ignore[attr-defined]
+    return checking
+
+
 def implements(*names: str, ignoring: Sequence[str] = ()) -> Callable[[Function], Function]:
     """Enter a function under these names, which are NumPy's unless they start with `scipy.`.
 
@@ -205,8 +232,11 @@ def implements(*names: str, ignoring: Sequence[str] = ()) -> Callable[[Function]
 
     def enter(body: Function) -> Function:
         for name in names:
-            IMPLEMENTATIONS.add(name, _implementation(name, body, ignoring))
-        return IMPLEMENTATIONS.by_name[names[0]]
+            implementation = _implementation(name, body, ignoring)
+            if name.startswith(("scipy.linalg.", "scipy.interpolate.")):
+                implementation = _checking_finite(name, implementation)
+            IMPLEMENTATIONS.add(name, implementation)
+        return _implementation(names[0], body, ignoring)
 
     return enter
 

@@ -64,7 +64,8 @@ def _huber(delta: Formula, r: Formula) -> Formula:
 
 
 def _pseudo_huber(delta: Formula, r: Formula) -> Formula:
-    loss = where(delta == 0, 0, r * r / (fn.hypot(1, r / delta) + 1))
+    near, far = r * r / (fn.hypot(1, r / delta) + 1), delta * (fn.hypot(delta, r) - delta)
+    loss = where(delta == 0, 0, where(abs(r) < delta, near, far))
     return where(delta < 0, math.inf, loss)
 
 

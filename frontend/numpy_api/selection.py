@@ -18,7 +18,16 @@ from derivant.expressions import functions as fn
 from derivant.expressions.errors import DerivantError
 from derivant.expressions.index import identity
 from derivant.expressions.scalar import neutral
-from derivant.numpy_api.registry import RULES, Rules, implements, is_known, np, real_function, store
+from derivant.numpy_api.registry import (
+    RULES,
+    Rules,
+    implements,
+    is_known,
+    np,
+    real_function,
+    require,
+    store,
+)
 from derivant.numpy_api.shapes import axes_in
 from derivant.tensor import Tensor, fitted
 
@@ -147,10 +156,13 @@ class Selection(ArraySurface):
             _refuse()
         inner += tuple(range(self.axis + 1, self.axis + 1 + extra))
         kept = self.condition & (self.values == self.values) if self.is_labelled else self.condition
-        if function in _EXTREMA:
-            options.setdefault(
-                "initial", neutral(build.for_dtype(_EXTREMA[function], self.dtype), self.dtype)
-            )
+        if function in _EXTREMA and "initial" not in options:
+            loser = neutral(build.for_dtype(_EXTREMA[function], self.dtype), self.dtype)
+            best = function(self.values, inner, where=kept, initial=loser, **options)
+            if self.is_labelled:
+                return np.where(np.any(kept), best, np.nan)
+            require(np.any(kept), f"The {function.__name__} of an empty selection has no value.")
+            return best
         return function(self.values, inner, where=kept, **options)
 
     def var(self, *arguments: Any, **options: Any) -> Any:

@@ -17,6 +17,7 @@ WITHOUT_EFFECT: dict[str, Callable[[Any], bool]] = {
     **dict.fromkeys(_PERMISSIONS, lambda _: True),
     # Tensors have no subclasses to keep, and the compiler chooses threads and algorithms.
     **dict.fromkeys(["subok", "workers", "optimize", "driver", "lapack_driver"], lambda _: True),
+    # The registry makes this check.
     "check_finite": lambda _: True,
     "device": lambda device: device == "cpu",
     "like": lambda model: type(model).__module__.startswith(("numpy", "derivant")),
@@ -68,7 +69,7 @@ def fitted_call(
     takes_any = any([p.kind is p.VAR_KEYWORD for p in own.parameters.values()])
     for key, value in list(options.items()):
         parameter = real.parameters.get(key)
-        if _is_default(value, parameter) and not (key == "order" and key in own.parameters):
+        if _is_default(value, parameter):
             del options[key]
         elif key not in own.parameters and (parameter or not takes_any):
             if key in ignored or (key in WITHOUT_EFFECT and WITHOUT_EFFECT[key](value)):

@@ -9,14 +9,15 @@ import numpy as np
 import sympy
 from sympy.utilities.iterables import iterable
 
+from derivant.arrays.pairs import as_array
 from derivant.calling.compiled import Compiled
 from derivant.computations import build, layout
 from derivant.computations.nodes import Node, Variable, attributed
 from derivant.expressions.errors import DerivantError, user_line
 from derivant.symbolic.namespaces import Namespace
-from derivant.symbolic.operations import filled
+from derivant.symbolic.operations import as_traced, as_value, filled, linearly
 from derivant.symbolic.recipes import Recipe, Scope, Vocabulary, describe
-from derivant.tensor import Tensor, as_tensor, variable
+from derivant.tensor import Tensor, variable
 
 _ARRAYS = (sympy.MatrixBase, sympy.NDimArray, np.ndarray)
 # Builds one result from the values of a recipe's outputs.
@@ -40,7 +41,7 @@ def _assembly(result: Any, outputs: list) -> _Assembly:
         def array(dtype: np.dtype, values: Sequence[Node], _: bool) -> Tensor:
             found = dict(zip(places, values[start : start + len(places)]))
             node = filled(dtype, found, shape, leading=True)
-            return Tensor(node, sparse=is_sparse and node.ndim == 2)
+            return as_traced(node).tocsr() if is_sparse and node.ndim == 2 else as_traced(node)
 
         return array
     if isinstance(result, Mapping | sympy.Dict):
@@ -56,7 +57,7 @@ def _assembly(result: Any, outputs: list) -> _Assembly:
     def single(dtype: np.dtype, values: Sequence[Node], as_vectors: bool) -> Any:
         node = values[start]
         is_truth = node.dtype.kind == "b"
-        tensor = Tensor(node if is_truth else build.cast(node, dtype))
+        tensor = as_traced(node, None if is_truth else dtype)
         return np.squeeze(tensor, tuple(ones)) if as_vectors and ones else tensor
 
     return single
@@ -105,11 +106,11 @@ def _bindings(pattern: Any, value: Any) -> Iterator[tuple[Any, Tensor]]:
     if isinstance(value, sympy.Expr | sympy.MatrixBase) and not value.free_symbols:
         value = np.array(value, float)
     if not _is_group(pattern):
-        yield pattern, as_tensor(value)
+        yield pattern, as_array(value)
         return
     members = _members(pattern)
     if not isinstance(value, list | tuple):
-        value = as_tensor(value)
+        value = as_array(value)
         is_whole = isinstance(pattern, sympy.MatrixBase) and value.shape[:2] == pattern.shape
         if is_whole and len(value) != len(members):
             value = value.reshape(len(members), *value.shape[2:])
@@ -125,7 +126,8 @@ def _bindings(pattern: Any, value: Any) -> Iterator[tuple[Any, Tensor]]:
 
 def _as_matrix(symbol: Any, node: Node) -> Node:
     if node.ndim == 1 and 1 in symbol.shape:
-        node = layout.reshape(node, (node.size, 1) if symbol.shape[1] == 1 else (1, node.size))
+        shape = (node.size, 1) if symbol.shape[1] == 1 else (1, node.size)
+        node = linearly(lambda x: layout.reshape(x, shape), node)
     if node.ndim != 2 or any(n.is_Integer and n != m for n, m in zip(symbol.shape, node.shape)):
         raise DerivantError(
             f"{symbol} has shape {symbol.shape}, but its value has shape {node.shape}.",
@@ -143,13 +145,13 @@ class _Translation:
         self.recipe, self.line = Recipe(outputs, words), user_line()
 
     def __call__(self, given: Mapping[Any, Tensor]) -> Any:
-        strong = [x.dtype for x in given.values() if not x.weak]
+        strong = [x.real.dtype for x in given.values() if not x.weak]
         dtype = np.dtype(np.float32 if strong and np.result_type(*set(strong)) == "f4" else float)
-        values = {symbol: tensor.node for symbol, tensor in given.items()}
+        values = {symbol: as_value(tensor) for symbol, tensor in given.items()}
         as_vectors = False
         for symbol, tensor in given.items():
             if isinstance(symbol, sympy.MatrixSymbol):
-                values[symbol] = _as_matrix(symbol, tensor.node)
+                values[symbol] = _as_matrix(symbol, values[symbol])
                 as_vectors |= tensor.ndim == 1
             for size, axis in _size_symbols(symbol).items():
                 if size not in given and axis < values[symbol].ndim:

@@ -1,6 +1,7 @@
 """What each kind of SymPy node does to the values of its arguments.
 
-Values broadcast as in NumPy. The last two axes of a matrix are its own.
+Values broadcast as in NumPy. The last two axes of a matrix are its own. A real value is a node, and
+a complex one a pair of tensors.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -12,6 +13,8 @@ import sympy
 from sympy.codegen import cfunctions, numpy_nodes
 from sympy.matrices import expressions as matrices
 
+from derivant.arrays.pairs import Complex, as_array
+from derivant.arrays.table import IMPLEMENTATIONS
 from derivant.computations import build, layout
 from derivant.computations.nodes import Node
 from derivant.expressions import functions as fn
@@ -19,10 +22,30 @@ from derivant.expressions import special
 from derivant.expressions.errors import DerivantError
 from derivant.expressions.formula import ScalarFunction
 from derivant.expressions.index import Shape, fixed, identity
-from derivant.tensor import Tensor, as_tensor
+from derivant.tensor import Tensor
 
 # (the floating-point dtype to compute in, operands...) -> result
 Operation = Callable[..., Node]
+
+
+def as_value(result: Any) -> Any:
+    tensor = as_array(result)
+    return tensor if isinstance(tensor, Complex) else tensor.node
+
+
+def as_traced(value: Any, dtype: np.dtype | None = None) -> Tensor:
+    """The value as a tensor, in the precision of `dtype`."""
+    if isinstance(value, Complex):
+        return value.each(lambda part: part.astype(dtype or part.dtype))
+    return Tensor(build.cast(value, dtype or value.dtype))
+
+
+def linearly(function: Callable[..., Node], *values: Any) -> Any:
+    """A function of nodes that is linear in them all together, on values that may be complex."""
+    if not any([isinstance(x, Complex) for x in values]):
+        return function(*values)
+    parts = zip(*[(as_traced(x).real.node, as_traced(x).imag.node) for x in values])
+    return Complex(*[Tensor(function(*nodes)) for nodes in parts])
 
 
 def broadcast(dtype: np.dtype, operands: Iterable[Node]) -> list[Node]:
@@ -44,7 +67,11 @@ def integers(node: Node, what: str) -> np.ndarray:
 
 def filled(dtype: np.dtype, cells: dict[Shape, Node], shape: Shape, leading: bool) -> Node:
     """An array of these cells, with its own axes before or after those that they broadcast over."""
-    values = broadcast(dtype, cells.values())
+    return linearly(partial(_filled, dtype, [*cells], shape, leading), *cells.values())
+
+
+def _filled(dtype: np.dtype, cells: list[Shape], shape: Shape, leading: bool, *nodes: Node) -> Node:
+    values = broadcast(dtype, nodes)
     batch = values[0].shape if values else ()
     step = 1 if leading else -1
     whole: Shape = sum([shape, batch][::step], ())
@@ -61,7 +88,7 @@ def by_numpy(function: Callable[..., Any], conditions: slice = slice(0)) -> Oper
     def operation(dtype: np.dtype, *operands: Node) -> Node:
         dtypes = [dtype] * len(operands)
         dtypes[conditions] = [np.dtype(bool)] * len(dtypes[conditions])
-        return as_tensor(function(*[Tensor(build.cast(*x)) for x in zip(operands, dtypes)])).node
+        return as_value(function(*map(as_traced, operands, dtypes)))
 
     return operation
 
@@ -125,6 +152,20 @@ def _polygamma(order: Tensor, x: Tensor) -> Tensor:
     return Tensor(build.apply(special.polygamma(count), x.node))
 
 
+def _special(name: str) -> Callable[..., Any]:
+    # SciPy is imported by the first call.
+    return lambda *operands: IMPLEMENTATIONS.by_name[f"scipy.special.{name}"](*operands)
+
+
+def _beta_between(a: Tensor, b: Tensor, start: Tensor, end: Tensor) -> Tensor:
+    below = _special("betainc")
+    return below(a, b, end) - (0 if start.node.number == 0 else below(a, b, start))
+
+
+# The hypergeometric functions, by their numbers of upper and lower parameters.
+HYPERGEOMETRIC = {(p, 1): by_numpy(_special(f"hyp{p}f1")) for p in (0, 1, 2)}
+
+
 def _constant_matrix(value: int) -> Callable[..., Any]:
     return lambda m, n: Tensor(build.full((_size(m), _size(n)), value, m.dtype))
 
@@ -165,9 +206,11 @@ _IN_NUMPY: dict[type, Callable[..., Any]] = {
     # The derivative of a step is 0 here too, as it is when the graph differentiates one.
     sympy.DiracDelta: lambda x, order=0: np.zeros_like(x),
     sympy.KroneckerDelta: lambda i, j: (i == j).astype(i.dtype),
-    sympy.im: np.zeros_like,
-    **dict.fromkeys([sympy.re, sympy.conjugate, sympy.UnevaluatedExpr], np.positive),
-    sympy.arg: lambda x: np.arctan2(0, x),
+    sympy.re: np.real,
+    sympy.im: np.imag,
+    sympy.conjugate: np.conjugate,
+    sympy.arg: np.angle,
+    sympy.UnevaluatedExpr: np.positive,
     cfunctions.expm1: np.expm1,
     cfunctions.log1p: np.log1p,
     cfunctions.exp2: np.exp2,
@@ -182,14 +225,34 @@ _IN_NUMPY: dict[type, Callable[..., Any]] = {
     sympy.erfinv: fn.from_scipy("erfinv"),
     sympy.polygamma: _polygamma,
     sympy.gamma: fn.from_scipy("gamma"),
-    sympy.loggamma: fn.from_scipy("gammaln"),
+    sympy.loggamma: lambda x: _special("loggamma" if isinstance(x, Complex) else "gammaln")(x),
+    sympy.besselj: _special("jv"),
+    sympy.bessely: _special("yv"),
+    sympy.besseli: _special("iv"),
+    sympy.besselk: _special("kv"),
+    sympy.hankel1: _special("hankel1"),
+    sympy.hankel2: _special("hankel2"),
+    sympy.jn: _special("spherical_jn"),
+    sympy.yn: _special("spherical_yn"),
+    sympy.lowergamma: lambda a, x: _special("gamma")(a) * _special("gammainc")(a, x),
+    sympy.uppergamma: lambda a, x: _special("gamma")(a) * _special("gammaincc")(a, x),
+    sympy.betainc: lambda a, b, *ends: _special("beta")(a, b) * _beta_between(a, b, *ends),
+    sympy.betainc_regularized: _beta_between,
+    sympy.LambertW: _special("lambertw"),
+    sympy.erfi: _special("erfi"),
+    sympy.Ei: _special("expi"),
+    sympy.expint: lambda n, x: _special("expn")(integers(n.node, "The order of expint"), x),
+    sympy.elliptic_k: _special("ellipk"),
+    sympy.elliptic_f: _special("ellipkinc"),
+    sympy.elliptic_e: lambda *x: _special("ellipe" if len(x) == 1 else "ellipeinc")(*x),
     sympy.factorial: lambda n: fn.from_scipy("gamma")(n + 1),
     sympy.beta: lambda a, b=None: fn.from_scipy("beta")(a, a if b is None else b),
     sympy.MatAdd: lambda *terms: reduce(np.add, terms),
     sympy.HadamardProduct: lambda *factors: reduce(np.multiply, factors),
     sympy.HadamardPower: np.power,
     sympy.KroneckerProduct: lambda *factors: reduce(np.kron, factors),
-    **dict.fromkeys([sympy.Transpose, sympy.Adjoint], lambda A: np.swapaxes(A, -1, -2)),
+    sympy.Transpose: lambda A: A.mT,
+    sympy.Adjoint: lambda A: A.mT.conj(),
     sympy.Inverse: lambda A, _=None: np.linalg.inv(A),
     sympy.MatPow: lambda A, n: np.linalg.matrix_power(A, _size(n)),
     sympy.Trace: lambda A: np.trace(A, axis1=-2, axis2=-1),
@@ -215,4 +278,13 @@ OPERATIONS: dict[type, Operation] = {
     sympy.Not: by_numpy(np.logical_not, slice(None)),
     sympy.ITE: by_numpy(np.where, slice(None)),
     sympy.Piecewise: by_numpy(_piecewise, slice(1, None, 2)),
+}
+
+# What stands for an operation on nodes when an operand is complex.
+ON_COMPLEX: dict[Operation, Operation] = {
+    **{OPERATIONS[kind]: by_numpy(getattr(np, name)) for name, kind in SHARED.items()},
+    **{OPERATIONS[kind]: by_numpy(np.maximum) for kind in (sympy.Max, sympy.Min)},  # refuses
+    _add: by_numpy(lambda *terms: reduce(np.add, terms)),
+    _multiply: by_numpy(lambda *factors: reduce(np.multiply, factors)),
+    _power: by_numpy(np.power),
 }

@@ -18,13 +18,23 @@ from sympy.matrices.expressions.applyfunc import ElementwiseApplyFunction
 from sympy.matrices.expressions.matexpr import MatrixElement
 
 from derivant import tracing
+from derivant.arrays.pairs import Complex, dropping_imaginary
 from derivant.computations import build, delta, layout
 from derivant.computations.nodes import Node, Tag
 from derivant.expressions.errors import DerivantError
 from derivant.expressions.interning import postorder
 from derivant.symbolic import operations
 from derivant.symbolic.namespaces import Namespace
-from derivant.symbolic.operations import OPERATIONS, by_numpy, integers
+from derivant.symbolic.operations import (
+    HYPERGEOMETRIC,
+    ON_COMPLEX,
+    OPERATIONS,
+    as_traced,
+    as_value,
+    by_numpy,
+    integers,
+    linearly,
+)
 from derivant.tensor import Tensor
 
 _FLOAT = np.dtype(float)
@@ -48,7 +58,9 @@ class Scope(NamedTuple):
 
 
 def _widened(node: Node, axes: int) -> Node:
-    return layout.reshape(node, node.shape + (1,) * axes) if node.shape and axes else node
+    if not (node.shape and axes):
+        return node
+    return linearly(lambda x: layout.reshape(x, x.shape + (1,) * axes), node)
 
 
 # (scope, operands...) -> result
@@ -127,6 +139,10 @@ class Recipe:
             return _Plain(OPERATIONS[kind]), e.args
         if isinstance(e, BooleanAtom):
             return _Number(bool(e)), ()
+        if e is sympy.I:
+            return _Plain(_imaginary_unit), ()
+        if kind is sympy.hyper and (len(e.ap), len(e.bq)) in HYPERGEOMETRIC:
+            return _Plain(HYPERGEOMETRIC[len(e.ap), len(e.bq)]), [*e.ap, *e.bq, e.argument]
         if e.is_Number or e.is_NumberSymbol:
             return _Number(float(e)), ()
         if is_symbol(e) or isinstance(e, sympy.Idx):
@@ -196,11 +212,10 @@ class Recipe:
             case ElementwiseApplyFunction():
                 (entry,) = e.function.variables
                 return partial(_applied, entry, self._inner([e.function.expr], entry)), [e.expr]
-        is_complex = e is sympy.I or e is sympy.zoo
         raise DerivantError(
             f"SymPy's {type(e).__name__} cannot be translated: {describe(e)}.",
-            "Only real numbers are supported."
-            if is_complex
+            "It comes from a division by zero."
+            if e is sympy.zoo
             else "Remove it with .doit() or .rewrite(...), or, for a function, "
             f"pass modules={{'{type(e).__name__}': a NumPy function}}.",
         )
@@ -214,6 +229,8 @@ class _Plain:
     operation: operations.Operation
 
     def __call__(self, scope: Scope, *operands: Node) -> Node:
+        if Complex in map(type, operands):
+            return ON_COMPLEX.get(self.operation, self.operation)(scope.dtype, *operands)
         return self.operation(scope.dtype, *operands)
 
 
@@ -233,6 +250,10 @@ class _Number:
         return build.literal(self.value, scope.dtype)
 
 
+def _imaginary_unit(dtype: np.dtype) -> Any:
+    return as_traced(as_value(1j), dtype)
+
+
 def _picked(indices: Recipe, scope: Scope, array: Node) -> Node:
     """The entries at `indices` along the last axes. The other axes broadcast with the indices."""
     places = [
@@ -240,7 +261,7 @@ def _picked(indices: Recipe, scope: Scope, array: Node) -> Node:
         for x in indices(scope._replace(dtype=_FLOAT))
     ]
     batch = np.ix_(*map(np.arange, array.shape[: -len(places)]))
-    return Tensor(array)[(*batch, *places)].node
+    return as_value(as_traced(array)[(*batch, *places)])
 
 
 def _indexed(base: Any, indices: Recipe, scope: Scope) -> Node:
@@ -252,14 +273,16 @@ def _indexed(base: Any, indices: Recipe, scope: Scope) -> Node:
         )
     if array.ndim > rank:
         array = _widened(array, scope.depth)
-        array = layout.transpose(array, [*range(rank, array.ndim), *range(rank)])
+        array = linearly(
+            partial(layout.transpose, order=[*range(rank, array.ndim), *range(rank)]), array
+        )
     return _picked(indices, scope, array)
 
 
 def _series(fold: Callable, limits: list, body: Recipe, own: int, scope: Scope) -> Node:
     """A sum or product over a new axis for each index. A matrix has `own` axes after that one."""
     if not limits:
-        return build.cast(body(scope)[0], scope.dtype)
+        return as_value(as_traced(body(scope)[0], scope.dtype))
     (symbol, bounds), *inner = limits
     what = f"A limit of {symbol}"
     low, high = (integers(x, what)[..., None] for x in bounds(scope._replace(dtype=_FLOAT)))
@@ -271,8 +294,8 @@ def _series(fold: Callable, limits: list, body: Recipe, own: int, scope: Scope) 
         raise DerivantError(
             "A Product of matrices cannot be translated.", "Expand it with .doit()."
         )
-    kept = np.where(inside[(..., *[None] * own)], Tensor(terms), int(fold is np.prod))
-    return fold(kept, axis=-1 - own).node
+    kept = np.where(inside[(..., *[None] * own)], as_traced(terms), int(fold is np.prod))
+    return as_value(fold(kept, axis=-1 - own))
 
 
 def _substituted(symbols: Sequence[Any], body: Recipe, scope: Scope, *values: Node) -> Node:
@@ -282,11 +305,18 @@ def _substituted(symbols: Sequence[Any], body: Recipe, scope: Scope, *values: No
 
 
 def _derivative(body: Recipe, symbols: Sequence[Any], scope: Scope, *values: Node) -> Node:
+    if Complex in map(type, values):
+        raise dropping_imaginary()
     points = {x: Tag((build.cast(v, scope.dtype),), object()) for x, v in zip(symbols, values)}
-    result = [_substituted([*points], body, scope, *points.values())]
+    result = _substituted([*points], body, scope, *points.values())
     for point in map(points.__getitem__, symbols):
-        result = delta.tangents(result, {point: build.full(point.shape, 1, point.dtype)})
-    return result[0]
+        along: dict = {point: build.full(point.shape, 1, point.dtype)}
+        result = linearly(partial(_tangent, along), result)
+    return result
+
+
+def _tangent(along: dict, node: Node) -> Node:
+    return delta.tangents([node], along)[0]
 
 
 def _explicit(places: list, shape: tuple[int, int], scope: Scope, *cells: Node) -> Node:
@@ -305,4 +335,4 @@ def _sliced(matrix: Tensor, *bounds: Tensor) -> Tensor:
 
 def _applied(entry: Any, body: Recipe, scope: Scope, matrix: Node) -> Node:
     (result,) = body(scope.binding(entry, matrix, 2))
-    return operations.broadcast(scope.dtype, [result, matrix])[0]
+    return as_value(np.broadcast_to(as_traced(result, scope.dtype), matrix.shape))

@@ -52,7 +52,7 @@ scipy.signal.oaconvolve(A, A[:2, :3], "same"); scipy.signal.fftconvolve(z, x[:2]
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_value_and_two_derivatives(numpy_backend, case):
+def test_value_and_two_derivatives(case):
     check_case(case, written=written, Y=Y)
 
 

@@ -64,11 +64,11 @@ def test_on_every_back_end(backend):
 
 
 MAKERS = """
-2 * x.T; x.T + x.T; x.T + x.reshape(3, 2); np.copy(x.T, "K"); x.T.copy(); x.T.astype(np.float32)
+2 * x.T; x.T + x.T; x.T + x.reshape(3, 2); np.copy(x.T); x.T.copy(); x.T.astype(np.float32)
 np.array(x.T); np.ascontiguousarray(x.T); np.asfortranarray(x); np.ones_like(x.T, order="C")
 np.full_like(x.T, 1); np.where(x.T > 0, x.T, 0); np.clip(x.T, 0, 1); np.concatenate([x.T, x.T])
 np.sort(x.T); np.cumsum(x.T, 0); np.roll(x.T, 1, 0); np.pad(x.T, 1); np.diff(x.T, axis=0)
-np.add(x, x, order="F"); np.eye(3, order="F") + 0 * x[0, 0]
+np.add(x, x, order="F"); x.astype(float, order="F"); np.eye(3, order="F") + 0 * x[0, 0]
 np.stack([x, x]).T.sum(1); x.T * x[:, 0]; np.zeros_like(C.reshape(2, 3).T) + x[0, 0]
 x[::-1].T * 1; np.exp(np.stack([x, x]).transpose(1, 2, 0)); x.T @ x; np.nan_to_num(x.T)
 """
@@ -130,3 +130,18 @@ def test_a_loop_of_copies_and_writes_stays_linear(duplicate):
 
     x = np.linspace(1, 2, 1000)
     np.testing.assert_allclose(dv.jit(f)(x), x**2)
+
+
+def test_check_finite_is_honoured(backend):
+    checked = dv.jit(lambda x: scipy.linalg.norm(x))
+    assert checked(X) == pytest.approx(scipy.linalg.norm(X))
+    with pytest.raises(ValueError, match="infs or NaNs"):
+        checked(GAPPED)
+    assert np.isnan(dv.jit(lambda x: scipy.linalg.norm(x, check_finite=False))(GAPPED))
+
+
+def test_the_largest_of_nothing_raises(backend):
+    f = dv.jit(lambda x: x[x > 2].max())
+    assert f(X) == 4
+    with pytest.raises(ValueError, match="empty"):
+        f(X / 4)

@@ -212,7 +212,7 @@ def test_it_can_be_pickled(numpy_backend):
         (x, sp.Function("g")(x), r"g\(x\)"),
         (x, sp.sin(sp.meijerg([], [], [1], [], x)), "meijerg"),
         (x, sp.Integral(sp.exp(x**3), x), "Integral"),
-        (x, sp.I * x, "real numbers"),
+        (x, sp.zoo * x, "division by zero"),
         ((x, x), x, "twice"),
         ({x, y}, x, "no order"),
         ((x, 1), x, "one is 1"),
@@ -251,3 +251,25 @@ def test_modules_choose_code_as_in_sympy(backend, modules):
     e = sp.sqrt(x) + 2 / sp.sqrt(1 + x) + sp.sin(x) + sp.asin(x) + sp.sec(x) + sp.pi * x
     e += sp.Function("g")(x)
     assert dv.lambdify(x, e, modules)(0.3) == pytest.approx(sp.lambdify(x, e, modules)(0.3))
+
+
+def test_complex_numbers_and_special_functions(numpy_backend):
+    x, z = sp.symbols("x z")
+    k, third = sp.Symbol("k", integer=True), sp.Rational(1, 3)
+    expressions = [
+        1 / (2 + sp.I * x) ** 2 + sp.sqrt(z) * sp.exp(sp.I * x),
+        sp.Abs(z * x + 1) + sp.arg(z + x) + sp.conjugate(z) * sp.im(z * x),
+        sp.Sum(sp.exp(sp.I * k * x) * z**k, (k, 0, 3)),
+        sp.besselj(third, x) + sp.besselk(x, 2) + sp.hankel1(0, x) + sp.LambertW(x) + sp.Ei(x),
+        sp.lowergamma(x, 2) + sp.uppergamma(third, x) + sp.expint(2, x) + sp.erfi(x),
+        sp.hyper([1, third], [2 + x], x) + sp.elliptic_k(x) + sp.elliptic_e(1, x),
+    ]
+    point = {x: sp.Rational(2, 5), z: 1 - 2 * sp.I}
+    f, h = dv.lambdify([x, z], sp.Array(expressions)), sp.Rational(1, 10**9)
+    values = [
+        [e.doit().subs(point | {x: point[x] + step}).evalf(30) for e in expressions]
+        for step in (0, h, -h)
+    ]
+    np.testing.assert_allclose(f(0.4, 1 - 2j), [*map(complex, values[0])], 1e-12)
+    slopes = [complex((a - b) / (2 * h)) for a, b in zip(*values[1:])]
+    np.testing.assert_allclose(dv.jacobian(f)(0.4, 1 - 2j), slopes, 1e-9)
