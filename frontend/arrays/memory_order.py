@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from derivant.arrays import indexing
 from derivant.arrays.regions import Region
 from derivant.arrays.views import Window, strides_of
 from derivant.computations import layout
@@ -95,3 +96,17 @@ def laid_out(tensor: Tensor, order: Order) -> Tensor:
 def like(result: Tensor, *operands: Any) -> Tensor:
     """The new tensor, in the order that NumPy gives an elementwise function of the operands."""
     return result if result.ndim < 2 else laid_out(result, common_order(operands, result.ndim))
+
+
+def indexed(result: Tensor, key: Sequence[indexing.Entry], ndim: int) -> Tensor:
+    """What index arrays picked from an array of that rank. NumPy puts their axes outermost."""
+    if result.ndim < 2 or indexing.is_array(key[0]):
+        return result
+    key = indexing.spelled_out(key, ndim)
+    is_plain = [entry is None or isinstance(entry, slice) for entry in key]
+    picking = [k for k, entry in enumerate(key) if not is_plain[k] and entry is not ...]
+    if not picking or picking[-1] - picking[0] >= len(picking):
+        return result
+    start, count = sum(is_plain[: picking[0]]), result.ndim - sum(is_plain)
+    outer = range(start, start + count)
+    return laid_out(result, [*outer, *[k for k in range(result.ndim) if k not in outer]])

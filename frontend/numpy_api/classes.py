@@ -12,7 +12,7 @@ from typing import Any
 from derivant.arrays.pairs import as_array
 from derivant.numpy_api import sparse, splines
 from derivant.numpy_api.distributions import family_of, multivariate_normal
-from derivant.numpy_api.labelled import product
+from derivant.numpy_api.pandas_objects import product
 from derivant.numpy_api.polynomials import ascending_polyval
 from derivant.numpy_api.registry import is_known, run_in_numpy, unsupported
 from derivant.numpy_api.rotations import Rotation

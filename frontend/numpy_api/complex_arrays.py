@@ -179,7 +179,7 @@ _enter(
     _as_written,
     """shape ndim size isscalar angle isreal iscomplex iscomplexobj isrealobj result_type
     prod cumprod cumulative_prod any all count_nonzero nonzero flatnonzero isclose allclose
-    array_equal average cov cross polyval polyder vander sinc meshgrid broadcast_arrays put
+    array_equal average cov cross polyval polyder vander sinc meshgrid broadcast_arrays put require
     put_along_axis putmask copyto fill_diagonal apply_along_axis fromiter linspace trapezoid
     polynomial.polynomial.polyval polynomial.chebyshev.chebval polynomial.legendre.legval
     linalg.cross linalg.multi_dot linalg.matrix_power scipy.integrate.trapezoid

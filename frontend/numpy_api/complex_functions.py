@@ -138,6 +138,11 @@ def _sign(x: Tensor, y: Tensor) -> Pair:
     return np.where(size == 0, 0, x / size), np.where(size == 0, 0, y / size)
 
 
+def _precedes(a: Tensor, b: Tensor, c: Tensor, d: Tensor) -> Tensor:
+    """NumPy orders by the real parts, then by the imaginary ones."""
+    return ((a < c) & (b == b) & (d == d)) | ((a == c) & (b < d))
+
+
 FORMULAS: dict[Any, Callable[..., Any]] = {
     np.add: lambda a, b, c, d: (a + c, b + d),
     np.subtract: lambda a, b, c, d: (a - c, b - d),
@@ -175,6 +180,10 @@ FORMULAS: dict[Any, Callable[..., Any]] = {
     np.arctanh: _arctanh,
     np.equal: lambda a, b, c, d: (a == c) & (b == d),
     np.not_equal: lambda a, b, c, d: (a != c) | (b != d),
+    np.less: _precedes,
+    np.greater: lambda a, b, c, d: _precedes(c, d, a, b),
+    np.less_equal: lambda a, b, c, d: _precedes(a, b, c, d) | ((a == c) & (b == d)),
+    np.greater_equal: lambda a, b, c, d: _precedes(c, d, a, b) | ((a == c) & (b == d)),
     np.isnan: lambda x, y: np.isnan(x) | np.isnan(y),
     np.isinf: lambda x, y: np.isinf(x) | np.isinf(y),
     np.isfinite: lambda x, y: np.isfinite(x) & np.isfinite(y),

@@ -9,6 +9,7 @@ from derivant.arrays.memory_order import laid_out, order_of
 from derivant.arrays.records import Untraceable
 from derivant.arrays.regions import Region
 from derivant.arrays.storage import Storage
+from derivant.arrays.views import Window
 from derivant.computations import build
 from derivant.expressions.index import Axis, Shape, identity
 from derivant.numpy_api.registry import Operand, implements, is_known, np, unsupported
@@ -92,6 +93,46 @@ def ascontiguousarray(a: Operand, dtype: Any = None) -> Tensor:
 @implements("asfortranarray")
 def asfortranarray(a: Operand, dtype: Any = None) -> Tensor:
     return array(a, dtype, copy=None, order="F", ndmin=1)
+
+
+@implements("require")
+def require(a: Operand, dtype: Any = None, requirements: Any = None) -> Tensor:
+    flags = {flag[0].upper() for flag in requirements or ()}
+    if not flags <= set("CFAWOE") or flags >= {"C", "F"}:
+        raise ValueError(f"the requirements {requirements} cannot be met")
+    result = asarray(a, dtype, "F" if "F" in flags else "C" if "C" in flags else None)
+    place = getattr(result, "parts", [result])[0].place
+    is_locked, is_view = not getattr(place, "is_writeable", True), not isinstance(place, Storage)
+    must_copy = ("W" in flags and is_locked) or ("O" in flags and is_view and result is a)
+    return np.copy(result, "A") if must_copy else result
+
+
+def _memory(x: Any) -> tuple[Any, np.ndarray]:
+    """What holds its entries, and where they are in that."""
+    if not isinstance(x, Tensor):
+        return None, np.zeros(0)
+    place, region = x.place, Region.whole(x.shape)
+    while not isinstance(place, Storage):
+        if isinstance(place, Window):
+            region = place.region.part(region)
+        else:
+            region = region.reshaped(place.shape, place.parent.shape)
+        place = place.parent
+    return place, region.flat(place.shape)
+
+
+@implements("shares_memory", ignoring=["max_work"])
+def shares_memory(a: Operand, b: Operand) -> bool:
+    (first, here), (second, there) = _memory(a), _memory(b)
+    return first is second and bool(np.isin(here, there).any())
+
+
+@implements("may_share_memory")
+def may_share_memory(a: Operand, b: Operand) -> bool:
+    (first, here), (second, there) = _memory(a), _memory(b)
+    if first is not second or not here.size * there.size:
+        return False
+    return bool(here.min() <= there.max() and there.min() <= here.max())
 
 
 @implements("fromiter")

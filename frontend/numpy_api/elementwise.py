@@ -190,6 +190,8 @@ def clip(
     *,
     min: Tensor | None = None,
     max: Tensor | None = None,
+    casting: str = "same_kind",
+    dtype: Any = None,
 ) -> Tensor:
     result = np.copy(a, "K")
     for bound, limit in [
@@ -198,7 +200,7 @@ def clip(
         (a_max, np.minimum),
         (max, np.minimum),
     ]:
-        result = result if bound is None else limit(result, bound)
+        result = result if bound is None else limit(result, bound, casting=casting, dtype=dtype)
     return result
 
 

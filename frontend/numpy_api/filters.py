@@ -3,6 +3,8 @@
 from functools import reduce
 from typing import Any
 
+lazy import scipy.ndimage
+
 from derivant.numpy_api.registry import Operand, implements, np, unsupported
 from derivant.numpy_api.shapes import sliding_window_view
 from derivant.tensor import Tensor
@@ -97,3 +99,34 @@ def laplace(input: Tensor, *, mode: str = "reflect", cval: Operand = 0.0) -> Ten
     return sum(
         filter_correlate(input, s.astype(input.dtype), mode=mode, cval=cval) for s in stencils
     )  # type: ignore[return-value]
+
+
+def _along_axis(a: Tensor, taps: Any, axis: int, mode: str, cval: Any) -> Tensor:
+    shape = [-1 if k == axis % a.ndim else 1 for k in range(a.ndim)]
+    return filter_correlate(a, np.reshape(taps, shape), mode=mode, cval=cval)
+
+
+@implements("scipy.ndimage.gaussian_filter1d")
+def gaussian_filter1d(
+    input: Tensor,
+    sigma: float,
+    axis: int = -1,
+    order: int = 0,
+    mode: str = "reflect",
+    cval: Operand = 0.0,
+    truncate: float = 4.0,
+) -> Tensor:
+    radius = int(truncate * float(sigma) + 0.5)
+    impulse = np.arange(-radius, radius + 1) == 0
+    response = scipy.ndimage.gaussian_filter1d(
+        impulse.astype(float), sigma, order=order, mode="constant", truncate=truncate
+    )
+    return _along_axis(input, response[::-1], axis, mode, cval)
+
+
+@implements("scipy.ndimage.gaussian_filter")
+def gaussian_filter(input: Tensor, sigma: Any, order: Any = 0, **options: Operand) -> Tensor:
+    result = input.copy()
+    for axis, width, n in np.broadcast(range(input.ndim), sigma, order):
+        result = gaussian_filter1d(result, width, axis, n, **options) if width > 1e-15 else result
+    return result

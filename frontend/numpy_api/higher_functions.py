@@ -105,17 +105,17 @@ def i0(x: Tensor) -> Tensor:
 
 def _enter_spherical(kind: str, sign: int) -> None:
     def slope(n: Tensor, z: Tensor) -> Tensor:
-        below, above = (function(m, z) for m in (np.maximum(n - 1, 0), n + 1))
+        below, above = (HOSTED[name](m, z) for m in (np.maximum(n - 1, 0), n + 1))
         return (n * below + sign * (n + 1) * above) / ((-1 if kind == "k" else 1) * (2 * n + 1))
 
     name = f"spherical_{kind}n"
-    function: HostFunction = HostFunction(
+    HOSTED[name] = HostFunction(
         name, partial(_spherical, name), (constant, lambda y, n, z: slope(n, z))
     )
 
     @implements(f"scipy.special.{name}")
     def spherical(n: Tensor, z: Tensor, derivative: bool = False) -> Tensor:
-        return slope(n, z) if derivative else function(n, z)
+        return slope(n, z) if derivative else HOSTED[name](n, z)
 
     takes_complex(f"scipy.special.{name}")
 

@@ -1,6 +1,5 @@
 """numpy.linalg and scipy.linalg."""
 
-import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -21,7 +20,7 @@ from derivant.numpy_api.creation import eye
 from derivant.numpy_api.elementwise import floating, held_constant
 from derivant.numpy_api.factorisations import adjoint, complex_eigh, hermitian, matrix, square, svd
 from derivant.numpy_api.on_host import Form, on_host
-from derivant.numpy_api.registry import Axes, Operand, implements, np, require, unsupported
+from derivant.numpy_api.registry import Axes, Operand, implements, np, unsupported
 from derivant.numpy_api.shapes import axes_in, sliding_window_view
 from derivant.numpy_api.ufuncs import common_shape
 from derivant.tensor import Tensor, fitted, tiled
@@ -335,6 +334,12 @@ def toeplitz(c: Tensor, r: Tensor | None = None) -> Tensor:
     return sliding_window_view(line, len(r))[::-1].copy()
 
 
+@implements("scipy.linalg.circulant")
+def circulant(c: Tensor) -> Tensor:
+    steps = np.arange(c.shape[-1])
+    return c[..., steps[:, None] - steps]
+
+
 @implements("scipy.linalg.expm")
 def expm(A: Tensor) -> Tensor:
     if isinstance(A, Complex):
@@ -349,6 +354,11 @@ def pinv(a: Tensor, rcond: float | None = None, *, rtol: float | None = 1e-15) -
     if isinstance(a, Complex):
         return from_embedded(pinv(embedded(a), rcond))
     return Tensor(spectra.pseudo_inverse(matrix(a).node, rcond))
+
+
+@implements("scipy.linalg.pinv")
+def scipy_pinv(a: Tensor, *, rtol: float | None = None) -> Tensor:
+    return pinv(a, rtol=rtol)
 
 
 @implements("linalg.svdvals", "scipy.linalg.svdvals")
@@ -381,47 +391,8 @@ def lstsq(a: Tensor, b: Tensor, rcond: float | None = None) -> tuple[Tensor, ...
     return x.astype(a.dtype), squares if a.shape[0] > a.shape[1] else squares[:0], rank, sizes
 
 
-def _distances(differences: Tensor, metric: Any) -> Tensor:
-    if metric == "sqeuclidean":
-        return np.sum(differences * differences, -1)
-    if metric not in ("euclidean", "cityblock", "chebyshev"):
-        raise unsupported(f"The metric {metric!r}")
-    order = {"euclidean": 2, "cityblock": 1, "chebyshev": np.inf}[metric]
-    return vector_norm(differences, axis=-1, ord=order)
-
-
-@implements("scipy.spatial.distance.cdist")
-def cdist(XA: Tensor, XB: Tensor, metric: Any = "euclidean") -> Tensor:
-    if XA.ndim != 2 or XA.shape[1:] != XB.shape[1:]:
-        raise ValueError(f"it takes rows of one length, not the shapes {XA.shape} and {XB.shape}")
-    return _distances(XA.astype(float)[:, None] - XB, metric)
-
-
-@implements("scipy.spatial.distance.pdist")
-def pdist(X: Tensor, metric: Any = "euclidean") -> Tensor:
-    first, second = np.triu_indices(len(matrix(X)), 1)
-    return _distances(X[first].astype(float) - X[second], metric)
-
-
-@implements("scipy.spatial.distance.squareform")
-def squareform(X: Tensor, force: str = "no", checks: bool = True) -> Tensor:
-    if X.ndim not in {"no": (1, 2), "tomatrix": (1,), "tovector": (2,)}[force.lower()]:
-        raise ValueError(f"the shape {X.shape} does not fit force={force!r}")
-    if X.ndim == 2:
-        if checks:
-            is_valid = (square(X) == X.T) & (np.diagonal(X) == 0)
-            require(is_valid, "A distance matrix is symmetric, with a zero diagonal.")
-        return X[np.triu_indices(len(square(X)), 1)]
-    n = math.isqrt(2 * len(X)) + 1
-    if n * (n - 1) != 2 * len(X):
-        raise ValueError(f"{len(X)} is not a number of pairs")
-    upper = np.zeros_like(X, shape=(n, n))
-    upper[np.triu_indices(n, 1)] = X
-    return upper + upper.T
-
-
 _BOTH = "solve inv det cholesky eigh eigvalsh norm svdvals"
 takes_complex(*[f"{x}linalg.{name}" for x in ("", "scipy.") for name in _BOTH.split()])
 takes_complex(*[f"linalg.{x}" for x in ("slogdet", "vector_norm", "matrix_norm", "pinv", "cond")])
-_SCIPY = "solve_triangular cho_factor cho_solve lu_solve expm toeplitz"
+_SCIPY = "solve_triangular cho_factor cho_solve lu_solve expm toeplitz circulant pinv"
 takes_complex(*[f"scipy.linalg.{name}" for name in _SCIPY.split()])

@@ -12,7 +12,7 @@ def tables() -> str:
     distributions: dict[str, list[str]] = defaultdict(list)
     for name, implementation in sorted(IMPLEMENTATIONS.by_name.items()):
         module, _, function = name.rpartition(".")
-        if module == "scipy.stats":
+        if hasattr(implementation, "formulas"):
             distributions[_code([*cast(Any, implementation).formulas])].append(function)
         elif module != "numpy":
             groups[f"`{module}`"].append(function)

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 
+from derivant.arrays.records import Untraceable
 from derivant.numpy_api.elementwise import floating, polynomial
-from derivant.numpy_api.registry import implements, np
+from derivant.numpy_api.registry import implements, is_known, np, require
 from derivant.tensor import Tensor
 
 
@@ -42,3 +43,23 @@ def polyder(p: Tensor, m: int = 1) -> Tensor:
     for _ in range(m):
         p = p[:-1] * np.arange(len(p) - 1, 0, -1)
     return p
+
+
+@implements("polyfit")
+def polyfit(x: Tensor, y: Tensor, deg: int, w: Tensor | None = None) -> Tensor:
+    if x.ndim != 1 or y.shape[:1] != x.shape:
+        raise ValueError(f"x is a vector with an entry for each row of y, not {x.shape}, {y.shape}")
+    basis, columns = np.vander(floating(x), int(deg) + 1), (..., *[None] * (y.ndim - 1))
+    if w is not None:
+        basis, y = basis * w[:, None], y * w[columns]
+    scale = np.linalg.norm(basis, axis=0)
+    return np.linalg.lstsq(basis / scale, y, len(x) * np.finfo(basis.dtype).eps)[0] / scale[columns]
+
+
+@implements("roots")
+def roots(p: Tensor) -> Tensor:
+    if is_known(p):
+        raise Untraceable("NumPy chooses the number and the dtype of constant roots.")
+    require(p[0] != 0, "The number of roots is fixed, so the leading coefficient must not be 0.")
+    companion = np.concatenate([(-p[1:] / p[0])[None], np.eye(len(p) - 2, len(p) - 1)])
+    return np.linalg.eigvals(companion)

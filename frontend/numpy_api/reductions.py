@@ -11,7 +11,7 @@ from derivant.expressions.formula import ScalarFunction
 from derivant.expressions.scalar import neutral
 from derivant.numpy_api.elementwise import isclose
 from derivant.numpy_api.elementwise import where as choose
-from derivant.numpy_api.matrices import Matrix
+from derivant.numpy_api.old_matrices import Matrix
 from derivant.numpy_api.registry import Axes, Operand, implements, np
 from derivant.numpy_api.shapes import axes_in
 from derivant.tensor import Tensor, fitted

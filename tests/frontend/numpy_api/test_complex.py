@@ -1,5 +1,7 @@
 """Complex values against NumPy: as intermediates, arguments and results, with derivatives."""
 
+import cmath
+
 import numpy as np
 import pytest
 import scipy.fft
@@ -124,6 +126,17 @@ def test_a_power_flow_keeps_its_pattern(numpy_backend):
     assert J.nnz == Y.nnz
     wanted = 1j * V @ np.conj(np.diag(Y @ V.diagonal()) - Y @ V)
     np.testing.assert_allclose(J.toarray(), wanted, atol=1e-14)
+
+
+def test_cmath_branches_and_loops(numpy_backend):
+    def f(t):
+        w = complex(t, 1)
+        for _ in range(2):
+            w = cmath.sqrt(w) if abs(w) > 1.2 else w * cmath.exp(1j * t)
+        return w + cmath.polar(w)[1] + np.sum(np.array([w, 1]))
+
+    compiled = dv.jit(f)
+    np.testing.assert_allclose([compiled(t) for t in (0.1, 3.0)], [f(0.1), f(3.0)])
 
 
 def into_real(x):

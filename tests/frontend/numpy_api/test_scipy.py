@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import scipy.interpolate
 import scipy.linalg
+import scipy.ndimage
 import scipy.signal
 import scipy.spatial.distance
 import scipy.special
@@ -81,6 +82,19 @@ scipy.stats.norm.ppf(x / 2) + scipy.stats.lognorm.cdf(x, x[0]) + scipy.stats.wei
 scipy.stats.rice(1.5).pdf(x) + scipy.stats.cauchy.cdf(x) + scipy.stats.logistic.ppf(x / 2)
 """
 SIGNALS_AND_TABLES = """
+scipy.stats.skew(A, 1, False) + scipy.stats.kurtosis(A, bias=False) + scipy.stats.zscore(x, ddof=1)
+scipy.stats.gmean(x, weights=x) + scipy.stats.entropy(x) + scipy.stats.entropy(x, S[0] ** 2, 2)
+scipy.spatial.distance.cdist(A, S, "correlation") + scipy.spatial.distance.cosine(x, A[0], x)
+scipy.spatial.distance.pdist(A, "minkowski", p=3, w=x) + scipy.spatial.distance.euclidean(x, A[0])
+scipy.spatial.distance.mahalanobis(x, A[0], S) + scipy.spatial.distance.seuclidean(x, A[0], x)
+scipy.spatial.distance.cityblock(x, A[0]) + scipy.spatial.distance.chebyshev(x, A[0], K)
+scipy.spatial.distance.minkowski(x, A[0], 1.5) + scipy.spatial.distance.sqeuclidean(x, A[0])
+scipy.spatial.distance.correlation(x, A[0], x); np.polyfit(x, A, 2, w=x); np.roots(x)
+scipy.linalg.circulant(z) + scipy.linalg.pinv(A); np.where((z < 1) | (z >= z[1]), x, 0)
+scipy.ndimage.gaussian_filter(A, (0.6, 1), (1, 0))
+scipy.ndimage.gaussian_filter1d(x, 2, mode="wrap")
+np.require(A.T, float, "CW") + np.clip(A, x, 2 * x, casting="no")
+x * np.shares_memory(x[::2], x[1::2]) + x**2 * np.may_share_memory(x[::2], x[1::2])
 scipy.signal.lfilter(x[:2], [2, x[2], 0.1], A); flat(scipy.signal.lfilter(x, x[1:3], A, 0, A[:3]))
 scipy.signal.sosfilt([[x[0], 1, 2, 1, x[2], 0.1]], x); flat(scipy.signal.freqz(x, x[1:], 5))
 scipy.signal.freqs(x[:2], x, K)[1]; scipy.signal.freqz_sos([[x[0], 1, 2, 1, x[2], 0.1]], x, fs=8)[1]
