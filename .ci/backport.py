@@ -1,4 +1,4 @@
-"""Rewrites the Python files under some folders in the syntax of Python 3.14.
+"""Rewrites a folder that holds a copy of the package, so that it runs on Python 3.14.
 
 conda-forge has no Python 3.15 for Windows yet. Delete this once it has.
 """
@@ -8,12 +8,19 @@ import sys
 from collections import defaultdict
 from pathlib import Path
 
+# Stand-ins for the names that are new in 3.15.
+PRELUDE = """
+import builtins, types
+builtins.frozendict = type("frozendict", (dict,), {"__hash__": lambda x: hash(frozenset(x))})
+builtins.sentinel = type("sentinel", (), {"__init__": lambda self, name: None})
+types.LazyImportType = type("lazy_import", (), {})
+"""
+
 
 class Backport(ast.NodeTransformer):
     def __init__(self, module):
-        # What to evaluate in place of each name that is new, or is imported lazily.
+        # What to evaluate in place of each name that is imported lazily.
         self.imports = defaultdict(list)
-        self.imports["frozendict"].append("dict")
         for node in ast.walk(module):
             for alias in node.names if getattr(node, "is_lazy", False) else ():
                 if isinstance(node, ast.ImportFrom):
@@ -50,7 +57,8 @@ class Backport(ast.NodeTransformer):
         return node
 
 
-for folder in sys.argv[1:]:
-    for path in Path(folder).rglob("*.py"):
-        module = ast.parse(path.read_text(encoding="utf-8"))
-        path.write_text(ast.unparse(Backport(module).visit(module)), encoding="utf-8")
+folder = Path(sys.argv[1])
+for path in folder.rglob("*.py"):
+    module = ast.parse(path.read_text(encoding="utf-8"))
+    prelude = PRELUDE if path == folder / "derivant" / "__init__.py" else ""
+    path.write_text(prelude + ast.unparse(Backport(module).visit(module)), encoding="utf-8")
