@@ -35,7 +35,7 @@ from derivant.computations.nodes import (
     Variable,
     walk,
 )
-from derivant.computations.open_loops import WayBack
+from derivant.computations.open_loops import after_block, close_by_blocks
 from derivant.computations.terms import Term, Terms
 from derivant.expressions import functions as fn
 from derivant.expressions.formula import BOOL
@@ -249,18 +249,18 @@ def _through_open_loop(
     node: Scan, seeds: Mapping[int, Cotangent], wanted: Sequence[bool]
 ) -> dict[int, Cotangent]:
     """As `_cotangents`, for a loop that stops by itself."""
-    way, ahead, count = WayBack(node), Loop(node.length, False), node.body.carries
+    back, ahead, count = Loop(node.length, False), Loop(node.length, False), node.body.carries
     inputs, _ = ahead.include(node, distinct=True)
     active = ahead.reached([x for x, is_wanted in zip(inputs, wanted) if is_wanted], active_nodes)
     lasts = {x: seeds.get(k) or _dense([], x) for k, x in enumerate(inputs[:count]) if x in active}
     ends = [x for x in inputs if x in active]
-    found, pulled = _step_back(way.loop, dict(zip(inputs, way.block(inputs))), lasts, [], ends)
+    found, pulled = _step_back(back, dict(zip(inputs, after_block(node, inputs))), lasts, [], ends)
     for x in [x for x in ends if x in ahead.fixed]:
         value, mask = pulled[x]
-        found[x] = _accumulator(way.loop, value), mask and _accumulator(way.loop, mask)
+        found[x] = _accumulator(back, value), mask and _accumulator(back, mask)
     pairs = {k: found[x] for k, x in enumerate(inputs) if wanted[k] and x in found}
     finals = [y for pair in pairs.values() for y in pair if y]
-    last = dict(zip(finals, way.close(dict(zip(inputs, way.state)) | ahead.fixed, finals)))
+    last = dict(zip(finals, close_by_blocks(back, finals, node, ahead)))
     return {k: (last[y], mask and last[mask]) for k, (y, mask) in pairs.items()}
 
 

@@ -36,7 +36,7 @@ def stop_when_false(loop: Loop, at_start: Node, after_step: Node) -> None:
         loop.updates[carry] = build.apply(fn.where, holds, update, carry)
 
 
-def _while(
+def repeat_while(
     holds: Callable[[list[Node]], Formula],
     step: Callable[[list[Node]], Sequence[Node]],
     starts: Sequence[Node],
@@ -67,65 +67,50 @@ def _read(stack: Node, slot: Formula) -> Node:
     return build.total(fn.mask(_is_slot(stack, slot), Formula(stack)).expression, [0])
 
 
-class WayBack:
-    """A loop with a pass for each block of steps of `node`, from the last block to the first.
+def _block_count(node: Scan) -> Node:
+    loop = Loop(UNBOUNDED, False)
+    _, outputs = loop.include(node)
+    steps = loop.carry(_whole(0))
+    loop.updates[steps] = (Formula(steps) + Formula(is_running(outputs)).astype(INDEX)).expression
+    return fn.floor_divide(Formula(loop.close([steps], [])[0]) + (_BLOCK - 1), _BLOCK).expression
 
-    `state` holds the carries of `node` at the start of the present block.
+
+def after_block(node: Scan, inputs: Sequence[Node]) -> list[Node]:
+    """The carries after a block, as a loop of fixed length. Steps past the end do nothing."""
+    body = node.with_step(unmarked_step(node.body.outputs)).body
+    return parts(Scan(tuple(inputs), body, _BLOCK, False))
+
+
+def close_by_blocks(back: Loop, finals: Sequence[Node], node: Scan, ahead: Loop) -> list[Node]:
+    """The last carries of `back`, which makes a pass for each block of `node`, the last first.
+
+    `ahead` is `node` opened. In `back`, its carries stand for their values at a block's start.
     """
+    back.starts = {carry: back.starts[carry] for carry in back.needed(finals)}
+    read = ahead.needed([back.updates[carry] for carry in back.starts])
+    step = unmarked_step([ahead.updates[carry] for carry in read])
+    starts, blocks = [_whole(0), *[ahead.starts[carry] for carry in read]], _block_count(node)
+    end, top = Formula(back.carry(blocks)), back.carry(_whole(0))
+    stacks = [back.carry(layout.broadcast_to(x, (_SLOTS, *x.shape))) for x in starts]
 
-    def __init__(self, node: Scan) -> None:
-        self.node, self.loop = node, Loop(UNBOUNDED, False)
-        self._step = unmarked_step(node.body.outputs)
-        starts = (_whole(0), *node.operands[: node.body.carries])
-        self._blocks = self._block_count()
-        end, top = self.loop.carry(self._blocks), self.loop.carry(_whole(0))
-        stacks = [self.loop.carry(layout.broadcast_to(x, (_SLOTS, *x.shape))) for x in starts]
-        count = len(stacks)
+    def advance(carries: list[Node]) -> list[Node]:
+        updates = build.rewrite(step, replaced=ahead.fixed | dict(zip(read, carries[1:])))
+        return [(Formula(carries[0]) - 1).expression, *updates]
 
-        def bisect(carries: list[Node]) -> list[Node]:
-            slot, (first, *state) = Formula(carries[0]) + 1, carries[1 : 1 + count]
-            half = fn.floor_divide(Formula(end) - Formula(first), 2)
-            found = [(Formula(first) + half).expression, *self._advanced(state, half * _BLOCK)]
-            written = [_written(x, slot, y) for x, y in zip(carries[1 + count :], found)]
-            return [slot.expression, *found, *written]
-
-        latest = [_read(stack, Formula(top)) for stack in stacks]
-        slot, *found = _while(
-            lambda carries: Formula(carries[1]) + 1 < Formula(end), bisect, [top, *latest, *stacks]
+    def bisect(carries: list[Node]) -> list[Node]:
+        slot, (first, *state) = Formula(carries[0]) + 1, carries[1 : 1 + len(stacks)]
+        half = fn.floor_divide(end - Formula(first), 2)
+        state = repeat_while(
+            lambda x: Formula(x[0]) > 0, advance, [(half * _BLOCK).expression, *state]
         )
-        self.state, self._end = found[1:count], Formula(end) - 1
-        self.loop.updates |= {end: self._end.expression, top: (Formula(slot) - 1).expression}
-        self.loop.updates.update(zip(stacks, found[count:]))
+        found = [(Formula(first) + half).expression, *state[1:]]
+        written = [_written(x, slot, y) for x, y in zip(carries[1 + len(stacks) :], found)]
+        return [slot.expression, *found, *written]
 
-    def _block_count(self) -> Node:
-        loop = Loop(UNBOUNDED, False)
-        _, outputs = loop.include(self.node)
-        steps = loop.carry(_whole(0))
-        loop.updates[steps] = (
-            Formula(steps) + Formula(is_running(outputs)).astype(INDEX)
-        ).expression
-        return fn.floor_divide(
-            Formula(loop.close([steps], [])[0]) + (_BLOCK - 1), _BLOCK
-        ).expression
-
-    def _advanced(self, state: Sequence[Node], steps: Formula) -> list[Node]:
-        body = self.node.body
-
-        def step(carries: list[Node]) -> list[Node]:
-            given = [*carries[1:], *self.node.operands[body.carries :]]
-            updates = build.rewrite(self._step, replaced=dict(zip(body.inputs, given)))
-            return [(Formula(carries[0]) + 1).expression, *updates]
-
-        return _while(lambda carries: Formula(carries[0]) < steps, step, [_whole(0), *state])[1:]
-
-    def block(self, inputs: Sequence[Node]) -> list[Node]:
-        """The carries after a block, as a loop of fixed length. Steps past the end do nothing."""
-        return parts(Scan(tuple(inputs), self.node.with_step(self._step).body, _BLOCK, False))
-
-    def close(self, given: dict[Node, Node], finals: Sequence[Node]) -> list[Node]:
-        """The last values of some carries, with the placeholders of the step as `given`."""
-        self.loop.substitute(given, [])
-        stop_when_false(
-            self.loop, (Formula(self._blocks) > 0).expression, (self._end > 0).expression
-        )
-        return self.loop.close(finals, [])
+    latest = [_read(stack, Formula(top)) for stack in stacks]
+    slot, *found = repeat_while(lambda x: Formula(x[1]) + 1 < end, bisect, [top, *latest, *stacks])
+    back.updates |= {end.expression: (end - 1).expression, top: (Formula(slot) - 1).expression}
+    back.updates.update(zip(stacks, found[len(stacks) :]))
+    back.substitute(ahead.fixed | dict(zip(read, found[1:])), [])
+    stop_when_false(back, (Formula(blocks) > 0).expression, (end > 1).expression)
+    return back.close(finals, [])

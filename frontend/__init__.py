@@ -26,6 +26,7 @@ from derivant.expressions.errors import DerivantError
 from derivant.numpy_api.scipy_special import sigmoid_cross_entropy
 from derivant.solvers.nonlinear import NonlinearProblem
 from derivant.solvers.roots import fixed_point, implicit, root
+from derivant.solvers.routing import routed
 from derivant.solvers.scipy_forms import (
     constraint,
     curve_jacobian,
@@ -63,6 +64,7 @@ if TYPE_CHECKING:
 
 services.numpy_api, services.vmap, services.while_loop = numpy_api, vmap, while_loop
 services.operate, services.check_index = operators.operate, handlers.check_index
+services.routed = routed
 services.display = lambda: importlib.import_module("derivant.display")
 
 # Names whose modules are slow to import, and so are loaded on first use.

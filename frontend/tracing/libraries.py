@@ -233,7 +233,8 @@ def proxy(trace: Trace, value: Any) -> Any:
     if home == "cmath":
         return _Function(trace, value, CMATH.get(name))
     if isinstance(value, np.ufunc) or package_of(home) in ("numpy", "scipy"):
-        return _Function(trace, value, numpy_api.IMPLEMENTATIONS.get(value))
+        function = _Function(trace, value, numpy_api.IMPLEMENTATIONS.get(value))
+        return services.routed(_dotted_name(value), function)
     return None
 
 

@@ -1,0 +1,44 @@
+"""Giving the result of a long computation derivatives that travel forward through it."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+
+import numpy as np
+
+from derivant.computations import build, delta
+from derivant.computations.batching import batch
+from derivant.computations.nodes import Custom, Node
+from derivant.solvers.ode.system import without_doubts
+from derivant.tensor import Tensor
+
+# With more parameters than this, reverse mode goes back through the steps.
+_MOST_SENSITIVITIES = 40
+
+
+def with_sensitivities(
+    value: Node, differentiable: Callable[[], Node], placeholder: Node, parameters: Node
+) -> Node:
+    """`value` at the `parameters`, for which `placeholder` stands, with the derivatives of a
+    `differentiable` twin. That is made only if a derivative is asked for."""
+
+    @cache
+    def pushed() -> tuple[Node, Node]:
+        along = build.placeholder(placeholder.shape, placeholder.dtype)
+        tangents = delta.tangents([differentiable()], {placeholder: along})
+        return along, without_doubts(tangents)[0]
+
+    @cache
+    def by_each() -> Node:
+        along, tangent = pushed()
+        return batch([tangent], {along: build.constant(np.eye(along.size))}, along.size)[0]
+
+    def rule(_: Node, inputs: Sequence[Node], tangents: Sequence[Node]) -> Node:
+        if placeholder.size > _MOST_SENSITIVITIES:
+            along, tangent = pushed()
+            given = {placeholder: inputs[0], along: tangents[0]}
+            return build.rewrite([tangent], replaced=given)[0]
+        slopes = with_sensitivities(by_each(), by_each, placeholder, inputs[0])
+        return np.tensordot(Tensor(tangents[0]), Tensor(slopes), 1).node  # type: ignore[call-overload]
+
+    (result,) = build.rewrite([value], replaced={placeholder: parameters})
+    return Custom((result, parameters), rule) if parameters.size else result

@@ -1,0 +1,31 @@
+"""Which of SciPy's solvers run inside the graph, and on which calls."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from derivant import tracing, trees
+from derivant.tracing.repetition import made_inside
+lazy from derivant.solvers.ode import ivp
+
+Function = Callable[..., Any]
+
+_SOLVERS: dict[str, Callable[[], Function]] = {
+    "scipy.integrate.solve_ivp": lambda: ivp.solve_ivp,
+    "scipy.integrate.odeint": lambda: ivp.odeint,
+}
+
+
+def routed(name: str, ordinary: Function) -> Function:
+    """A solver runs as SciPy's own, unless its arguments or its functions reach a traced value."""
+    if name not in _SOLVERS:
+        return ordinary
+
+    @functools.wraps(ordinary, updated=())
+    def solver(*args: Any, **kwargs: Any) -> Any:
+        trace = tracing.current()
+        reached = made_inside(trace, [args, kwargs]).tensors if trace else []
+        is_known = all(leaf.node.is_static for leaf in trees.flatten(tuple(reached))[0])
+        return (ordinary if is_known else _SOLVERS[name]())(*args, **kwargs)
+
+    return solver
