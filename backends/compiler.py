@@ -12,9 +12,11 @@ from derivant.backends.numpy_runtime import Interpreter
 from derivant.backends.program import Description, Program, Signature
 from derivant.backends.settling import Settler
 from derivant.computations import build, layout, singular
+from derivant.computations.decisions import decides_by_nan
 from derivant.computations.limits import admit
 from derivant.computations.loops import index_checks
 from derivant.computations.nodes import Constant, Node, Variable, walk
+from derivant.expressions import functions as fn
 from derivant.expressions.errors import DerivantError
 from derivant.expressions.formula import Formula
 from derivant.expressions.interning import data, uncollected
@@ -75,10 +77,19 @@ def compile_graph(
     flags = [layout.stack(list(checks), 0)] if checks else []
     matrices = [y.shape if is_sparse else None for y, is_sparse in zip(outputs, sparse)]
 
-    values = values_only([*singular.unmarked(outputs, doubts=True), *flags])
-    settle = None
-    if singular.is_marked(outputs):
-        settle = Settler(inputs, outputs, sparse, compile_graph, "native" if runtime else "numpy")
+    messages, values, settle = [*checks.values()], [*outputs, *flags], None
+    if singular.is_marked(values):
+        if (alarm := decides_by_nan(values)).number is None:
+            # It is one more flag, as a NaN, for which callers already look.
+            dtype = next(x.dtype for x in singular.with_steps(values) if x.dtype.kind == "f")
+            entries = [build.cast(x, dtype) for x in checks] + [build.literal(0, dtype)]
+            flags, messages = [layout.stack(entries, 0)], [*messages, ""]
+            values = [*outputs, fn.where(Formula(alarm), np.nan, Formula(flags[0])).expression]
+        host = "native" if runtime else "numpy"
+        settle = Settler(
+            inputs, [*outputs, *flags], sparse, alarm.number is None, compile_graph, host
+        )
+    values = values_only(singular.unmarked(values, doubts=True))
 
     @functools.cache
     def optimized() -> list[Node]:
@@ -88,7 +99,7 @@ def compile_graph(
 
     if runtime is None:
         arrays = [(node.shape, node.dtype) for node in optimized()]
-        signature = Signature(arrays, matrices, [*checks.values()])
+        signature = Signature(arrays, matrices, messages)
         description = Description("numpy", f"NumPy {np.__version__}", reason, optimized, None)
         interpreter = Interpreter(inputs, optimized())
         return Program(inputs, outputs, signature, interpreter, description, settle)
@@ -111,6 +122,6 @@ def compile_graph(
             executable, binary = runtime.build(generated())
         with span("cache"):
             cache.write(key, (module, binary))
-    signature = Signature(module.outputs, matrices, [*checks.values()])
+    signature = Signature(module.outputs, matrices, messages)
     description = Description(runtime.name, runtime.device, reason, optimized, generated)
     return Program(inputs, outputs, signature, executable, description, settle)

@@ -70,17 +70,21 @@ class Settler:
         inputs: Sequence[Variable],
         outputs: Sequence[Node],
         sparse: Sequence[bool],
+        has_alarm: bool,
         compiler: Compiler,
         backend: str,
     ) -> None:
         self.inputs, self.compiler, self.backend = inputs, compiler, backend
         places = np.cumsum([0, *[3 if is_sparse else 1 for is_sparse in sparse]]).tolist()
-        # The derivatives among the results, by their place in what the executable writes.
-        self.derivatives = {
+        # A last output that is NaN if the program has decided by a NaN, so that no result is sure.
+        self.alarm = places[-1] if has_alarm else None
+        # The results that derivatives go into, by their place in what the executable writes.
+        self.results = {
             place: (y, is_sparse)
-            for place, y, is_sparse in zip(places, outputs, sparse)
-            if y.dtype.kind == "f" and (len(outputs) == 1 or singular.is_marked([y]))
+            for place, y, is_sparse in zip(places, outputs, [*sparse, False])
+            if place == self.alarm or len(outputs) == 1 or singular.is_marked([y])
         }
+        self.derivatives = [place for place, (y, _) in self.results.items() if y.dtype.kind == "f"]
 
     def is_needed(self, written: Arrays) -> bool:
         # A sum of squares is the quickest scan: it is NaN only if an entry is.
@@ -93,9 +97,10 @@ class Settler:
         """Replace NaNs in the arrays that the executable has `written` for these arguments."""
         if not self.is_needed(written):
             return
-        holes = {place: np.isnan(written[place]) for place in self.derivatives}
+        is_unsure = self.alarm is not None and np.isnan(written[self.alarm]).any()
+        holes = {place: np.isnan(written[place]) | is_unsure for place in self.results}
         picks = []
-        for (place, (y, _)), pattern in zip(self.derivatives.items(), self.values[1]):
+        for (place, (y, _)), pattern in zip(self.results.items(), self.values[1]):
             pick = np.flatnonzero(holes[place])
             if pattern is not None:
                 keys = _keys(written[place + 1], written[place + 2], y.shape[1])[pick]
@@ -112,7 +117,7 @@ class Settler:
     def values(self) -> tuple[list[Node], list[np.ndarray | None]]:
         """The stored entries of each derivative, with its marks; and where a sparse one's lie."""
         nodes, patterns = [], list[np.ndarray | None]()
-        for y, is_sparse in self.derivatives.values():
+        for y, is_sparse in self.results.values():
             if is_sparse:
                 indptr, indices, entries = compress(y, keeps_marks=True)
             nodes.append(entries if is_sparse else y)
@@ -154,7 +159,7 @@ class _Approach:
     def __init__(self, settler: Settler, arrays: Arrays, picks: Arrays) -> None:
         self.settler, self.arrays, self.picks = settler, arrays, picks
         dtypes = [x.dtype for x in (*settler.values[0], *settler.probed.steps)]
-        self.eps = max(float(np.finfo(dtype).eps) for dtype in dtypes)
+        self.eps = max([float(np.finfo(x).eps) for x in dtypes if x.kind == "f"], default=0)
 
     def _picked(self, results: Arrays) -> np.ndarray:
         return np.concatenate([np.ravel(y)[k] for y, k in zip(results, self.picks)], dtype=float)

@@ -11,6 +11,7 @@ import numpy as np
 from derivant.computations import build, singular
 from derivant.computations.loops import Loop
 from derivant.computations.nodes import (
+    UNBOUNDED,
     Call,
     Custom,
     Node,
@@ -23,7 +24,11 @@ from derivant.computations.nodes import (
 )
 from derivant.computations.spectra import DECOMPOSITIONS
 from derivant.expressions import functions as fn
-from derivant.expressions.formula import BOOL, Formula
+from derivant.expressions.formula import BOOL, INDEX, Formula
+
+# An iteration on a displaced derivative might never meet its tolerance, so the probe stops moving
+# points inside a `while` loop after this many passes.
+_MOVED_PASSES = 200
 
 
 class Pair(NamedTuple):
@@ -51,15 +56,15 @@ class Probed:
 
     def __init__(self, roots: Sequence[Node]) -> None:
         self._steps: dict[Hashable, Variable] = {}
+        self._moves = Formula(Node.literal(True, BOOL))
         self.floor = build.placeholder((), BOOL)
         self.pairs = self._pairs(roots, {})
         self.steps = list(self._steps.values())
 
     def _moved(self, x: Node, size: Formula, key: Hashable) -> Node:
         step = self._steps.setdefault(key, build.placeholder(x.shape, x.dtype))
-        return (
-            Formula(x) + fn.where((size > 0) & _is_finite(size), size, 1) * Formula(step)
-        ).expression
+        shift = fn.where((size > 0) & _is_finite(size), size, 1) * Formula(step)
+        return (Formula(x) + fn.where(self._moves, shift, 0)).expression
 
     def _pairs(self, roots: Sequence[Node], found: dict[Node, Pair]) -> list[Pair]:
         loops: dict[Node, list[Pair]] = {}
@@ -82,11 +87,17 @@ class Probed:
             elif k < body.carries + body.sequences:
                 here, beside = loop.row(here), loop.row(beside)
             inputs.append(Pair(here, beside, flag))
+        carries, moves = list(loop.starts), self._moves
+        if node.length == UNBOUNDED:
+            passes = Formula(loop.carry(Node.literal(0, INDEX)))
+            loop.updates[passes.expression] = (passes + 1).expression
+            self._moves = moves & (passes < _MOVED_PASSES)
         outputs = self._pairs(body.outputs, dict(zip(body.inputs, inputs)))
-        loop.updates.update(zip(loop.starts, [y for pair in outputs for y in pair[:2]]))
+        self._moves = moves
+        loop.updates.update(zip(carries, [y for pair in outputs for y in pair[:2]]))
         stacked = [y for pair in outputs[body.carries :] for y in pair[:2]]
         # Each loop is closed alone, so that the probe's does not compute the point's as well.
-        own, probes = (loop.close([*loop.starts][k::2], stacked[k::2]) for k in (0, 1))
+        own, probes = (loop.close(carries[k::2], stacked[k::2]) for k in (0, 1))
         return [Pair(y, probe, is_derived) for y, probe in zip(own, probes)]
 
     def _pair(self, node: Node, operands: Sequence[Pair]) -> Pair:

@@ -42,6 +42,7 @@ _POLES |= {sf.gamma, sf.gammaln}
 _SATURATING = {fn.exp, fn.exp2, fn.expm1, fn.expit, fn.logaddexp, fn.tanh, fn.arctan}
 _SATURATING |= {fn.sech_squared, fn.logistic_density, sf.erf, sf.erfc, sf.erfcx}
 _SINGULAR = _STEEP | _POLES | _SATURATING | {fn.divide, fn.sign, *COMPARISONS}
+_MAX_SOURCES = 4
 
 
 class Point:
@@ -72,6 +73,11 @@ def _is_finite_constant(node: Node) -> bool:
     return isinstance(source, Constant) and bool((abs(source.array) < math.inf).all())
 
 
+def _holds_zero(node: Node) -> bool:
+    source = node.source if isinstance(node, Gather) else node
+    return isinstance(source, Constant) and not source.array.all()
+
+
 def _is_positive(node: Node) -> bool:
     """Whether its form keeps it away from 0, as that of 1 + x * x does."""
     if node.function is fn.add:
@@ -98,19 +104,19 @@ class Hazards:
 
     def __init__(self, order: Sequence[Node], inputs: Collection[Node], is_derived: bool) -> None:
         self.is_derived = is_derived
-        # Each node that has a derivative, with the array that it is an elementwise function of.
-        self.sources: dict[Node, Node] = {x: x for x in inputs}
+        # Each node that has a derivative, with the arrays that it is an elementwise function of.
+        self.sources: dict[Node, frozenset[Node]] = {x: frozenset([x]) for x in inputs}
         # Those that follow a kink with no matrix product between, which would mix in other
-        # directions. A second kink may undo the first.
-        self.bent: set[Node] = set()
-        # Those that follow a pole or a root; data that may be infinite; and either of these in a
-        # product, so that their derivatives may be infinite.
+        # directions. A second kink may undo the first, even in a later step of a loop.
+        self.bent = {x for x in inputs if not is_point(x)}
+        # Those that follow a pole or a root; those that follow data, which may be infinite; and
+        # those whose derivatives may be infinite.
         self.after_pole: set[Node] = set()
         self.after_data: set[Node] = set()
         self.unbounded = {x for x in inputs if not is_point(x)}
-        # Values that jump, as signs and comparisons do, with the nodes that make them jump.
-        self.jumps: dict[Node, Node] = {}
-        self.switches: Counter[Node] = Counter()
+        # Values that jump: signs and comparisons, with their sources, and what is made of those.
+        self.jumps: dict[Node, frozenset[Node]] = {}
+        self.switches: Counter[frozenset[Node]] = Counter()
         if any(map(may_be_singular, order)):
             for node in order:
                 if node not in inputs:
@@ -121,10 +127,10 @@ class Hazards:
         function = node.function
         if not varied:
             if function not in MARKS and any([x in self.jumps for x in node.operands]):
-                self.jumps[node] = node
+                self.jumps[node] = frozenset()
             return
-        sources = {self.sources[x] for x in varied}
-        source = sources.pop() if function and len(sources) == 1 else node
+        source = frozenset[Node]().union(*[self.sources[x] for x in varied if function])
+        source = source if 0 < len(source) <= _MAX_SOURCES else frozenset([node])
         if function in _KINKS or function is fn.sign or function in COMPARISONS:
             self.switches[source] += 1
         if function is fn.sign or function in COMPARISONS:
@@ -133,12 +139,16 @@ class Hazards:
             return
         self.sources[node] = source
         is_product = build.is_total(node) and varied[0].function is fn.multiply
-        if _is_kink(node) or not (is_product or self.bent.isdisjoint(varied)):
+        is_kinked = _is_kink(node) or (
+            isinstance(node, Scan) and any(map(_is_kink, with_steps(node.body.outputs)))
+        )
+        if is_kinked or not (is_product or self.bent.isdisjoint(varied)):
             self.bent.add(node)
         if self._is_steep(node) or self._has_pole(node) or not self.after_pole.isdisjoint(varied):
             self.after_pole.add(node)
         others = [x for x in node.operands if x not in varied and x.dtype.kind == "f"]
-        if self.after_data & {*varied} or not all(map(_is_finite_constant, others)):
+        is_endless = function is fn.divide and _holds_zero(node.operands[1])
+        if is_endless or self.after_data & {*varied} or not all(map(_is_finite_constant, others)):
             self.after_data.add(node)
         is_scaled = function in (fn.multiply, fn.divide) and node in self.after_data
         is_opaque = isinstance(node, Scan | Custom)
@@ -180,7 +190,7 @@ class Hazards:
 
     def doubt(self, node: Map) -> Formula | None:
         """Where the node is at a tie, at which its usual partials may give a wrong number."""
-        if node not in self.sources or node.function is fn.mask:
+        if node not in self.sources:
             return None
         ties = [tie for x in node.operands if x in self.jumps if (tie := self._jump(x, node))]
         if self.is_in_doubt(node):
@@ -198,7 +208,7 @@ class Hazards:
         """Where `root` is at a jump that matters to its `user`."""
 
         def parts(node: Node) -> list[Node]:
-            is_passing = self.jumps[node] is node and isinstance(node, Map | Gather)
+            is_passing = not self.jumps[node] and isinstance(node, Map | Gather)
             return [x for x in node.operands if x in self.jumps] if is_passing else []
 
         found: dict[Node, Node | None] = {}
@@ -219,13 +229,14 @@ class Hazards:
         if switch.function not in COMPARISONS:
             return None
         a, b = switch.operands
-        if a is b:  # a test for NaN
-            return (Formula(a) != Formula(a)).expression if a in self.after_pole else None
-        if math.inf in (abs(a.number or 0), abs(b.number or 0)):
-            return None
+        if a is b or math.inf in (abs(a.number or 0), abs(b.number or 0)):
+            # A test for NaN or for a finite value, which may patch 0 / 0.
+            x = Formula(a if a in self.sources else b)
+            return (x != x).expression if x.expression in self.after_pole else None
         # Past a lone inequality, the branch that is taken holds on one side, which is enough.
         is_lone = self.switches[self.jumps[switch]] < 2 and user not in self.after_pole
-        if is_lone and switch.function in (fn.less, fn.less_equal):
+        # A mask comes from a first derivative, which has already looked at its inequalities.
+        if (is_lone or user.function is fn.mask) and switch.function in (fn.less, fn.less_equal):
             return None
         return _unless_known_zero(Formula(a) == Formula(b), a, b)
 

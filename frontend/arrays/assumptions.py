@@ -7,14 +7,16 @@ branch, raises, or runs the handler.
 """
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from derivant.arrays.records import INDICES, UnknownValue
-from derivant.computations import build
+from derivant.backends import compile_graph
+from derivant.computations import build, singular
 from derivant.computations.evaluate import extend
 from derivant.computations.loops import index_checks
 from derivant.computations.nodes import Node, Variable, walk
@@ -53,7 +55,7 @@ class Path:
         self.predicate: Node | None = None
         # Why this run says nothing about later calls, if that is so.
         self.doubt = ""
-        self.has_handlers = self.tells_floats_apart = False
+        self._has_derivatives = self.has_handlers = self.tells_floats_apart = False
         self._values: dict[Node, Any] = {}
         self._floating: set[Node] = set()
         self._arguments: Mapping[Variable, Any] = {}
@@ -78,10 +80,19 @@ class Path:
         """Its value in this call. What varies in a loop or a batch has none."""
         if not self._values:  # an argument may have to come from a device
             self._values.update({x: array.copy() for x, array in self._arguments.items()})
+        known = len(self._values)
         try:
-            return np.asarray(extend(self._values, node))
+            value = np.asarray(extend(self._values, node))
         except KeyError:
             return None
+        added = islice(reversed(self._values), len(self._values) - known)
+        self._has_derivatives |= any([x.function in singular.MARKS for x in added])
+        if self._has_derivatives and singular.is_marked([node]):
+            # Only a program takes the limit at a singular point.
+            program = compile_graph([*self._arguments], [node], [False], "numpy")
+            with suppress(IndexError):
+                (value,) = program([self._values[x] for x in self._arguments])
+        return value
 
     def _needs_only_integers(self, node: Node) -> bool:
         """Whether it follows from integer arguments, which are cheaper to check before a call."""

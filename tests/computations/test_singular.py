@@ -181,6 +181,16 @@ NEIGHBOURS = {
     ),
     "two halves": (g, lambda x: (x > 0) * np.sin(x) + (x < 0) * x, 0.0, 1),
     "two branches": (g, lambda x: np.where(x > 0, x, np.where(x < 0, np.expm1(x), 0)), 0.0, 1),
+    "modulus": (H, lambda x: np.cos(np.hypot(x[0], x[1])), np.zeros(2), -np.eye(2)),
+    "two ways": (g, lambda x: np.where(x[0] > x[1], 1, -1) * abs(x[1] - x[0]), [1, 1], [1, -1]),
+    "finite": (g, lambda x: np.where(np.isfinite(y := np.expm1(x) / x), y, 1), 0.0, 0.5),
+    "cold": (H, lambda p: np.sum(p[0] * np.exp(-p[1] / T)), [0.5, 2], None),
+    "steps": (
+        g,
+        lambda x: dv.fori_loop(0, 3, lambda _, y: np.maximum(y, 0), x) + np.minimum(x, 0),
+        0.0,
+        1,
+    ),
     "nested": (g, lambda x: np.maximum(np.minimum(x, 0), 0), 0.0, 0),
     "copysign": (g, lambda x: np.copysign(np.log1p(abs(x)), x), 0.0, 1),
     "cube root": (g, lambda x: np.cbrt(x**3), 0.0, 1),
@@ -298,3 +308,33 @@ def test_debug_nans_names_a_limit_that_was_not_found(numpy_backend, monkeypatch)
 
     with dv.debug_nans(), pytest.raises(dv.DerivantError, match=r"np\.where\(x == 0"):
         g(wavy)(0.0)
+
+
+def test_decisions_see_the_limit(backend):
+    def curvature(x):
+        return H(lambda x: np.cos(abs(x)))(x)
+
+    def climb(x):
+        slope = g(lambda w: np.sum(rotated(w) * [1, 0, 0]) - 5 * w @ w)
+        return dv.while_loop(lambda w: norm(slope(w)) > 1e-9, lambda w: w + 0.08 * slope(w), x)
+
+    below, count = dv.jit(lambda x: (curvature(x) < -0.5, np.rint(curvature(x)).astype(int)))(0.0)
+    assert below and count == -1
+    assert dv.jit(lambda x: H(lambda x: np.maximum(x, 0) ** 2)(x) > 0)(0.0)
+    if backend == "native":
+        np.testing.assert_allclose(
+            dv.jit(climb)(np.zeros(3)), dv.jit(climb)(np.full(3, 0.1)), 0, 1e-8
+        )
+
+
+def test_python_branches_at_a_singular_point(native_backend):
+    def exponential(r):
+        if (angle := norm(r)) == 0:
+            return P
+        return rotated(r, lambda r, _: r / angle)
+
+    def named(x):
+        return {True: 1.0, False: 2.0}[bool(H(lambda x: np.cos(abs(x)))(x) < -0.5)]
+
+    np.testing.assert_allclose(J(exponential)(np.zeros(3)), TURN)
+    assert dv.jit(named)(0.0) == 1
