@@ -1,9 +1,4 @@
-"""The two functions through which Python calls native code, at the cost of a built-in.
-
-They serve every program, and are steered by tables. A row of a program's table is an entry point,
-its tasks and its operations; or 0, a number of passes, how many rows each pass runs, and the block
-and offset of a condition, if the block is not -1.
-"""
+"""The two functions through which Python calls native code, at the cost of a built-in."""
 
 import ctypes
 import math
@@ -15,7 +10,7 @@ import numpy as np
 
 from derivant.backends.module import HostLoop, Module, every_action
 from derivant.backends.native import layouts
-from derivant.backends.native.layouts import ArrayLayout, FloatLayout, ObjectLayout
+from derivant.backends.native.call_code import PYTHON_FUNCTIONS, SOURCE, Form, Plan
 from derivant.backends.native.machine_code import Code, shared_code
 from derivant.backends.native.watching import nan_finder
 
@@ -23,356 +18,11 @@ from derivant.backends.native.watching import nan_finder
 _MAX_DIRECT_BYTES = 2**16
 # Less work than this is done before another thread could take the interpreter's lock.
 _MAX_LOCKED_OPERATIONS = 2**14
-# After this many operations a call looks for Ctrl-C.
-_POLL_OPERATIONS = 2**28
 _FASTCALL = 0x80
-
-
-def _words(names: str) -> list[tuple[str, Any]]:
-    return [(name, c_int64) for name in names.split()]
-
-
-class _Form(Structure):
-    """An argument or a result. A number may stand for an argument, if its type is named here.
-
-    A result in which the function `finds_nan` does so makes the call decline.
-    """
-
-    _fields_ = _words("dtype rank shape float float64 int finds_nan size")
-
-
-class _Plan(Structure):
-    _fields_ = _words(
-        "inputs outputs forms rows length constants workspace unlocks ndarray refusal"
-    )
 
 
 class _Method(Structure):
     _fields_ = (("name", c_char_p), ("function", c_void_p), ("flags", c_int), ("doc", c_char_p))
-
-
-def _read(name: str, kind: str, base: str, field: Any) -> str:
-    address = f"%{name}.at = getelementptr i8, ptr %{base}, i64 {field.offset}"
-    return f"{address}\n  %{name} = load {kind}, ptr %{name}.at"
-
-
-def _item(name: str, kind: str, base: str, index: str) -> str:
-    address = f"%{name}.at = getelementptr {kind}, ptr %{base}, i64 {index}"
-    return f"{address}\n  %{name} = load {kind}, ptr %{name}.at"
-
-
-_PYTHON = {
-    "Py_IncRef": "void @{}(ptr)",
-    "Py_DecRef": "void @{}(ptr)",
-    "PyEval_SaveThread": "ptr @{}()",
-    "PyEval_RestoreThread": "void @{}(ptr)",
-    "PyErr_CheckSignals": "i32 @{}()",
-    "PyTuple_New": "ptr @{}(i64)",
-    "PyTuple_SetItem": "i32 @{}(ptr, i64, ptr)",
-    "PyLong_AsLongLongAndOverflow": "i64 @{}(ptr, ptr)",
-}
-
-# Runs rows, without the interpreter's lock. It gives the operations done since the last look for
-# signals, or -1 if a handler raised. `thread` is null in a call too short to release the lock.
-_RUN = f"""
-@share_out = global ptr null
-
-define internal i64 @run(ptr %rows, i64 %length, ptr %blocks, i64 %done, ptr %thread) {{
-start:
-  br label %test
-test:
-  %k = phi i64 [0, %start], [%past, %pass], [%past, %condition], [%next, %launched], [%next, %poll]
-  %work = phi i64 [%done, %start], [%so_far, %pass], [%so_far, %condition],
-    [%more, %launched], [0, %poll]
-  %has_row = icmp slt i64 %k, %length
-  br i1 %has_row, label %read, label %end
-end:
-  ret i64 %work
-read:
-  %row = getelementptr [5 x i64], ptr %rows, i64 %k
-  %entry = load ptr, ptr %row
-  {_item("count", "i64", "row", "1")}
-  {_item("amount", "i64", "row", "2")}
-  %next = add i64 %k, 1
-  %past = add i64 %next, %amount
-  %is_loop = icmp eq ptr %entry, null
-  br i1 %is_loop, label %pass, label %launch
-pass:
-  %passes = phi i64 [0, %read], [%passes.next, %inner]
-  %so_far = phi i64 [%work, %read], [%after, %inner]
-  %has_pass = icmp slt i64 %passes, %count
-  br i1 %has_pass, label %loop, label %test
-loop:
-  {_item("block", "i64", "row", "3")}
-  %is_counted = icmp slt i64 %block, 0
-  br i1 %is_counted, label %inner, label %condition
-condition:
-  {_item("memory", "ptr", "blocks", "%block")}
-  {_item("offset", "i64", "row", "4")}
-  {_item("byte", "i8", "memory", "%offset")}
-  %holds = icmp ne i8 %byte, 0
-  br i1 %holds, label %inner, label %test
-inner:
-  %body = getelementptr i64, ptr %row, i64 5
-  %after = call i64 @run(ptr %body, i64 %amount, ptr %blocks, i64 %so_far, ptr %thread)
-  %passes.next = add i64 %passes, 1
-  %was_stopped = icmp slt i64 %after, 0
-  br i1 %was_stopped, label %stopped, label %pass
-launch:
-  %sharer = load ptr, ptr @share_out
-  %has_helpers = icmp ne ptr %sharer, null
-  %has_tasks = icmp sgt i64 %count, 1
-  %may_share = and i1 %has_helpers, %has_tasks
-  br i1 %may_share, label %share, label %alone
-share:
-  %is_shared = call i1 %sharer(ptr %entry, ptr %blocks, i64 %count)
-  br i1 %is_shared, label %launched, label %alone
-alone:
-  %task = phi i64 [0, %launch], [0, %share], [%task.next, %alone]
-  call void %entry(ptr %blocks, i64 %task)
-  %task.next = add i64 %task, 1
-  %has_task = icmp slt i64 %task.next, %count
-  br i1 %has_task, label %alone, label %launched
-launched:
-  %more = add i64 %work, %amount
-  %is_due = icmp sgt i64 %more, {_POLL_OPERATIONS}
-  br i1 %is_due, label %poll, label %test
-poll:
-  call void @PyEval_RestoreThread(ptr %thread)
-  %signals = call i32 @PyErr_CheckSignals()
-  call ptr @PyEval_SaveThread()
-  %is_quiet = icmp eq i32 %signals, 0
-  br i1 %is_quiet, label %test, label %stopped
-stopped:
-  ret i64 -1
-}}
-
-define internal i1 @run_unlocked(ptr %rows, i64 %length, ptr %blocks) {{
-  %thread = call ptr @PyEval_SaveThread()
-  %work = call i64 @run(ptr %rows, i64 %length, ptr %blocks, i64 0, ptr %thread)
-  call void @PyEval_RestoreThread(ptr %thread)
-  %is_done = icmp sge i64 %work, 0
-  ret i1 %is_done
-}}
-"""
-
-# perform(table, *blocks), which gives its `self`.
-_PERFORM = f"""
-define ptr @perform(ptr %self, ptr %arguments, i64 %count) {{
-start:
-  %all = alloca ptr, i64 %count
-  br label %each
-each:
-  %k = phi i64 [0, %start], [%next, %each]
-  {_item("array", "ptr", "arguments", "%k")}
-  {_read("data", "ptr", "array", ArrayLayout.data)}
-  %slot = getelementptr ptr, ptr %all, i64 %k
-  store ptr %data, ptr %slot
-  %next = add i64 %k, 1
-  %goes_on = icmp slt i64 %next, %count
-  br i1 %goes_on, label %each, label %ready
-ready:
-  %table = load ptr, ptr %arguments
-  {_read("shape", "ptr", "table", ArrayLayout.shape)}
-  %length = load i64, ptr %shape
-  %rows = load ptr, ptr %all
-  %blocks = getelementptr ptr, ptr %all, i64 1
-  %is_done = call i1 @run_unlocked(ptr %rows, i64 %length, ptr %blocks)
-  br i1 %is_done, label %done, label %failed
-done:
-  call void @Py_IncRef(ptr %self)
-  ret ptr %self
-failed:
-  ret ptr null
-}}
-"""
-
-# The data of an argument, or null if it does not fit. An integer is put in `spare`.
-_ACCEPT = f"""
-define internal ptr @accept(ptr %x, ptr %form, ptr %ndarray, ptr %spare) alwaysinline {{
-  {_read("type", "ptr", "x", ObjectLayout.type)}
-  %is_array = icmp eq ptr %type, %ndarray
-  br i1 %is_array, label %array, label %number
-array:
-  {_read("dtype", "ptr", "x", ArrayLayout.dtype)}
-  {_read("rank", "i32", "x", ArrayLayout.rank)}
-  {_read("flags", "i32", "x", ArrayLayout.flags)}
-  {_read("shape", "ptr", "x", ArrayLayout.shape)}
-  {_read("own_dtype", "ptr", "form", _Form.dtype)}
-  {_read("own_rank", "i64", "form", _Form.rank)}
-  {_read("own_shape", "ptr", "form", _Form.shape)}
-  %wide_rank = zext i32 %rank to i64
-  %order = and i32 %flags, {layouts.CONTIGUOUS_AND_ALIGNED}
-  %has_dtype = icmp eq ptr %dtype, %own_dtype
-  %has_rank = icmp eq i64 %wide_rank, %own_rank
-  %has_order = icmp eq i32 %order, {layouts.CONTIGUOUS_AND_ALIGNED}
-  %has_both = and i1 %has_dtype, %has_rank
-  %has_all = and i1 %has_both, %has_order
-  br i1 %has_all, label %test, label %unfit
-test:
-  %axis = phi i64 [0, %array], [%next, %compare]
-  %has_axis = icmp slt i64 %axis, %own_rank
-  br i1 %has_axis, label %compare, label %fits
-compare:
-  {_item("extent", "i64", "shape", "%axis")}
-  {_item("own_extent", "i64", "own_shape", "%axis")}
-  %next = add i64 %axis, 1
-  %has_extent = icmp eq i64 %extent, %own_extent
-  br i1 %has_extent, label %test, label %unfit
-fits:
-  {_read("data", "ptr", "x", ArrayLayout.data)}
-  ret ptr %data
-number:
-  {_read("float", "ptr", "form", _Form.float)}
-  {_read("float64", "ptr", "form", _Form.float64)}
-  %is_float = icmp eq ptr %type, %float
-  %is_float64 = icmp eq ptr %type, %float64
-  %is_real = or i1 %is_float, %is_float64
-  br i1 %is_real, label %real, label %other
-real:
-  %value = getelementptr i8, ptr %x, i64 {FloatLayout.value.offset}
-  ret ptr %value
-other:
-  {_read("int", "ptr", "form", _Form.int)}
-  %is_int = icmp eq ptr %type, %int
-  br i1 %is_int, label %integer, label %unfit
-integer:
-  %whole = call i64 @PyLong_AsLongLongAndOverflow(ptr %x, ptr %spare)
-  %overflow = load i32, ptr %spare
-  store i64 %whole, ptr %spare
-  %is_small = icmp eq i32 %overflow, 0
-  %found = select i1 %is_small, ptr %spare, ptr null
-  ret ptr %found
-unfit:
-  ret ptr null
-}}
-"""
-
-# direct(*arguments), whose `self` is an array that holds a `_Plan`.
-_DIRECT = f"""
-declare ptr @PyArray_NewFromDescr(ptr, ptr, i32, ptr, ptr, ptr, i32, ptr)
-declare ptr @PyArray_Return(ptr)
-
-define ptr @direct(ptr %self, ptr %arguments, i64 %count) {{
-start:
-  {_read("plan", "ptr", "self", ArrayLayout.data)}
-  {_read("inputs", "i64", "plan", _Plan.inputs)}
-  {_read("outputs", "i64", "plan", _Plan.outputs)}
-  {_read("forms", "ptr", "plan", _Plan.forms)}
-  {_read("ndarray", "ptr", "plan", _Plan.ndarray)}
-  {_read("workspace_bytes", "i64", "plan", _Plan.workspace)}
-  %arrays = add i64 %inputs, %outputs
-  %slots = add i64 %arrays, 2
-  %blocks = alloca ptr, i64 %slots
-  %held = alloca ptr, i64 %arrays
-  %workspace = alloca i8, i64 %workspace_bytes, align 64
-  %has_count = icmp eq i64 %count, %inputs
-  br i1 %has_count, label %test, label %refuse
-refuse:
-  {_read("refusal", "ptr", "plan", _Plan.refusal)}
-  call void @Py_IncRef(ptr %refusal)
-  ret ptr %refusal
-test:
-  %k = phi i64 [0, %start], [%next, %argument], [%next, %made]
-  %next = add i64 %k, 1
-  %form = getelementptr [{ctypes.sizeof(_Form)} x i8], ptr %forms, i64 %k
-  %block = getelementptr ptr, ptr %blocks, i64 %k
-  %spare = getelementptr ptr, ptr %held, i64 %k
-  %is_input = icmp slt i64 %k, %inputs
-  br i1 %is_input, label %argument, label %rest
-argument:
-  {_item("x", "ptr", "arguments", "%k")}
-  %given = call ptr @accept(ptr %x, ptr %form, ptr %ndarray, ptr %spare)
-  store ptr %given, ptr %block
-  %is_unfit = icmp eq ptr %given, null
-  br i1 %is_unfit, label %refuse, label %test
-rest:
-  %is_output = icmp slt i64 %k, %arrays
-  br i1 %is_output, label %result, label %ready
-result:
-  {_read("dtype", "ptr", "form", _Form.dtype)}
-  {_read("rank", "i32", "form", _Form.rank)}
-  {_read("shape", "ptr", "form", _Form.shape)}
-  call void @Py_IncRef(ptr %dtype)
-  %y = call ptr @PyArray_NewFromDescr(
-    ptr %ndarray, ptr %dtype, i32 %rank, ptr %shape, ptr null, ptr null, i32 0, ptr null)
-  %is_missing = icmp eq ptr %y, null
-  br i1 %is_missing, label %release, label %made
-made:
-  store ptr %y, ptr %spare
-  {_read("data", "ptr", "y", ArrayLayout.data)}
-  store ptr %data, ptr %block
-  br label %test
-ready:
-  {_read("constants", "ptr", "plan", _Plan.constants)}
-  {_read("rows", "ptr", "plan", _Plan.rows)}
-  {_read("length", "i64", "plan", _Plan.length)}
-  {_read("unlocks", "i64", "plan", _Plan.unlocks)}
-  store ptr %constants, ptr %block
-  %last = getelementptr ptr, ptr %block, i64 1
-  store ptr %workspace, ptr %last
-  %is_brief = icmp eq i64 %unlocks, 0
-  br i1 %is_brief, label %brief, label %long
-brief:
-  call i64 @run(ptr %rows, i64 %length, ptr %blocks, i64 0, ptr null)
-  br label %watch
-long:
-  %is_done = call i1 @run_unlocked(ptr %rows, i64 %length, ptr %blocks)
-  br i1 %is_done, label %watch, label %release
-watch:
-  %w = phi i64 [%inputs, %brief], [%inputs, %long], [%w.next, %look], [%w.next, %scan]
-  %w.next = add i64 %w, 1
-  %has_result = icmp slt i64 %w, %arrays
-  br i1 %has_result, label %look, label %done
-look:
-  %watched = getelementptr [{ctypes.sizeof(_Form)} x i8], ptr %forms, i64 %w
-  {_read("finds_nan", "ptr", "watched", _Form.finds_nan)}
-  %is_unwatched = icmp eq ptr %finds_nan, null
-  br i1 %is_unwatched, label %watch, label %scan
-scan:
-  {_read("size", "i64", "watched", _Form.size)}
-  {_item("values", "ptr", "blocks", "%w")}
-  %has_nan = call i1 %finds_nan(ptr %values, i64 %size)
-  br i1 %has_nan, label %release, label %watch
-done:
-  %results = getelementptr ptr, ptr %held, i64 %inputs
-  %is_single = icmp eq i64 %outputs, 1
-  br i1 %is_single, label %single, label %several
-single:
-  %only = load ptr, ptr %results
-  %unwrapped = call ptr @PyArray_Return(ptr %only)
-  ret ptr %unwrapped
-several:
-  %tuple = call ptr @PyTuple_New(i64 %outputs)
-  %has_no_tuple = icmp eq ptr %tuple, null
-  br i1 %has_no_tuple, label %release, label %fill
-fill:
-  %j = phi i64 [0, %several], [%j.next, %fill]
-  {_item("array", "ptr", "results", "%j")}
-  %item = call ptr @PyArray_Return(ptr %array)
-  call i32 @PyTuple_SetItem(ptr %tuple, i64 %j, ptr %item)
-  %j.next = add i64 %j, 1
-  %has_more = icmp slt i64 %j.next, %outputs
-  br i1 %has_more, label %fill, label %filled
-filled:
-  ret ptr %tuple
-release:
-  %i = phi i64 [%inputs, %result], [%inputs, %long], [%inputs, %several],
-    [%inputs, %scan], [%i.next, %drop]
-  %declines = phi i1 [0, %result], [0, %long], [0, %several], [1, %scan], [%declines, %drop]
-  %is_held = icmp slt i64 %i, %k
-  br i1 %is_held, label %drop, label %released
-released:
-  br i1 %declines, label %refuse, label %failed
-drop:
-  {_item("unused", "ptr", "held", "%i")}
-  call void @Py_DecRef(ptr %unused)
-  %i.next = add i64 %i, 1
-  br label %release
-failed:
-  ret ptr null
-}}
-"""
 
 
 class _Holder(np.ndarray):
@@ -383,10 +33,8 @@ class _Holder(np.ndarray):
 
 class Binding:
     def __init__(self) -> None:
-        declarations = [f"declare {text.format(name)}" for name, text in _PYTHON.items()]
-        imports = {name: getattr(ctypes.pythonapi, name) for name in _PYTHON}
-        source = "\n".join([*declarations, _RUN, _PERFORM, _ACCEPT, _DIRECT])
-        code = shared_code(source, imports | layouts.numpy_functions())
+        imports = {name: getattr(ctypes.pythonapi, name) for name in PYTHON_FUNCTIONS}
+        code = shared_code(SOURCE, imports | layouts.numpy_functions())
         self._methods = {
             name: _Method(name.encode(), code.address(name), _FASTCALL)
             for name in ("perform", "direct")
@@ -410,7 +58,7 @@ class Binding:
             return None
         arrays = [*module.inputs, *module.outputs]
         shapes = [(c_int64 * len(shape))(*shape) for shape, _ in arrays]
-        forms = (_Form * len(arrays))()
+        forms = (Form * len(arrays))()
         for form, shape, (_, dtype) in zip(forms, shapes, arrays):
             # NumPy's one object for each built-in dtype lives as long as the process.
             form.dtype, form.rank = id(np.dtype(dtype.name)), len(shape)
@@ -423,7 +71,7 @@ class Binding:
             form, (shape, dtype) = forms[len(module.inputs) + k], module.outputs[k]
             form.finds_nan, form.size = nan_finder(dtype), math.prod(shape)
         is_open = any(isinstance(x, HostLoop) and x.condition for x in every_action(module.actions))
-        plan = _Plan(
+        plan = Plan(
             inputs=len(module.inputs),
             outputs=len(module.outputs),
             forms=ctypes.addressof(forms),
