@@ -6,11 +6,16 @@ from typing import Any
 
 from derivant import tracing, trees
 from derivant.tracing.repetition import made_inside
+lazy from derivant.solvers import linear_systems
 lazy from derivant.solvers.ode import ivp
 
 Function = Callable[..., Any]
 
 _SOLVERS: dict[str, Callable[[], Function]] = {
+    "scipy.linalg.solve_banded": lambda: linear_systems.solve_banded,
+    "scipy.sparse.linalg.factorized": lambda: linear_systems.factorized,
+    "scipy.sparse.linalg.splu": lambda: linear_systems.splu,
+    "scipy.sparse.linalg.spsolve": lambda: linear_systems.spsolve,
     "scipy.integrate.solve_ivp": lambda: ivp.solve_ivp,
     "scipy.integrate.odeint": lambda: ivp.odeint,
 }
