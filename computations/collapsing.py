@@ -29,12 +29,22 @@ _MAX_TERMS = 256
 _MAX_DENSE_TERMS = 32
 
 
+def _repeats_no_position(term: Term, shape: Shape) -> bool:
+    """The axes that it is broadcast along, as in a product of sparse matrices, are not listed."""
+    listed = axes_read(entry for entry in term.index if not entry.axis)
+    kept = [k for k, entry in enumerate(term.index) if entry.axes <= listed]
+    admit(math.prod(axis.extent for axis in listed), PLANNING_BYTES, "A sparse intermediate")
+    flat = ravel([term.index[k] for k in kept], tuple(shape[k] for k in kept))
+    places = np.sort(tables.evaluate_flat(flat, in_order(listed)))
+    return axes_read(term.index) == set(axes_of(term.domain)) and bool(np.diff(places).all())
+
+
 def _as_table(parts: Terms, shape: Shape) -> Terms:
     """Static terms as one term that lists each position once."""
+    if len(parts) == 1 and _repeats_no_position(parts[0], shape):
+        return parts
     admit(entries(parts), PLANNING_BYTES, "A sparse intermediate")
     indptr, indices, placed = pattern_of(parts, shape)
-    if len(indices) == entries(parts) and len(parts) == 1:
-        return parts
     rows = np.repeat(np.arange(shape[0]), np.diff(indptr))
     others = np.unravel_index(indices, shape[1:]) if shape[1:] else ()
     domain = (len(indices),)
