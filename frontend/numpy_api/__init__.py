@@ -4,6 +4,7 @@ Each function is a short composition of the graph's producers, with no derivativ
 `IMPLEMENTATIONS` maps the real function to it; importing a module here enters its functions.
 """
 
+from derivant.arrays import memory_order
 from derivant.arrays.table import IMPLEMENTATIONS
 from derivant.numpy_api import (  # noqa: F401
     calculus,
@@ -49,6 +50,7 @@ __all__ = [
     "call_ufunc",
     "extended",
     "extended_class",
+    "memory_order",
     "operate",
     "stand_in_for",
 ]

@@ -72,13 +72,19 @@ _ON_TENSORS: dict[str, dict[str, Method]] = {
     "scipy CubicHermiteSpline": _PPOLY | _built_by(splines.hermite),
     "scipy PPoly": _PPOLY,
     "scipy BSpline": _seen_as(splines.of_b_spline, "__call__ integrate"),
+    "scipy InterpolatedUnivariateSpline": {"__call__": splines.univariate}
+    | _built_by(splines.interpolating),
+    "scipy RectBivariateSpline": {"__call__": splines.bivariate} | _built_by(splines.Surface),
     "scipy UnivariateSpline": {"__call__": splines.univariate},
     "scipy interp1d": _seen_as(splines.of_interp1d, "__call__") | _built_by(splines.table),
     "scipy BivariateSpline": {"__call__": splines.bivariate},
     "scipy RegularGridInterpolator": _seen_as(splines.Grid.of, "__call__")
     | _built_by(splines.Grid),
     "scipy Rotation": _seen_as(Rotation.of, "apply")
-    | {x: getattr(Rotation, x) for x in ("from_quat", "from_rotvec", "from_mrp", "from_euler")},
+    | {
+        x: getattr(Rotation, x)
+        for x in ("from_quat", "from_rotvec", "from_mrp", "from_euler", "from_matrix")
+    },
     "scipy rv_frozen": _methods(_of_frozen, "pdf logpdf pmf logpmf cdf logcdf sf logsf ppf isf"),
     "scipy multivariate_normal_frozen": _methods(_of_normal, "pdf logpdf"),
 }

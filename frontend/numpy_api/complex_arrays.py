@@ -160,7 +160,7 @@ _enter(
     expand_dims squeeze broadcast_to flip flipud fliplr rot90 diagonal roll tile repeat resize diag
     diagflat tril triu pad take take_along_axis sum mean cumsum cumulative_sum trace diff ediff1d
     gradient lib.stride_tricks.sliding_window_view linalg.matrix_transpose linalg.diagonal
-    linalg.trace scipy.ndimage.laplace scipy.sparse.diags scipy.sparse.diags_array""",
+    linalg.trace scipy.ndimage.laplace""",
 )
 _enter(partial(_linear, slice(2)), "append")
 _enter(partial(_linear, slice(1, 3)), "where")
@@ -174,7 +174,7 @@ _enter(
     linalg.tensordot scipy.signal.convolve scipy.signal.convolve2d scipy.ndimage.convolve""",
 )
 _enter(partial(_conjugating, 0), "vdot vecdot vecmat linalg.vecdot")
-_enter(partial(_conjugating, 1), "correlate")
+_enter(partial(_conjugating, 1), "correlate scipy.signal.correlate")
 _enter(
     _as_written,
     """shape ndim size isscalar angle isreal iscomplex iscomplexobj isrealobj result_type

@@ -53,6 +53,11 @@ def signal_convolve(in1: Tensor, in2: Tensor, mode: str = "full") -> Tensor:
     return _convolved(in1, in2, mode)
 
 
+@implements("scipy.signal.correlate", ignoring=["method"])
+def signal_correlate(in1: Tensor, in2: Tensor, mode: str = "full") -> Tensor:
+    return _convolved(in1, np.flip(in2), mode)
+
+
 @implements("scipy.signal.convolve2d")
 def convolve2d(
     in1: Tensor, in2: Tensor, mode: str = "full", boundary: str = "fill", fillvalue: Operand = 0

@@ -223,6 +223,51 @@ _enter("wrightomega", lambda y, z: y / (1 + y))
 _enter("spence", lambda y, z: -sp.hyp2f1(1, 1, 2, 1 - z))
 
 
+def _enter_several(name: str, *slopes: Slope) -> None:
+    """A function with several results. Each slope takes them all, then the one operand."""
+
+    def results(x: Tensor) -> tuple[Tensor, ...]:
+        return tuple(function(x) for function in functions)
+
+    def rule(slope: Slope) -> list[Slope]:
+        return [lambda y, x: slope(*results(x), x)]
+
+    functions: list[HostFunction] = [
+        HostFunction(f"{name}{k}", partial(_result_of, name, k), rule(slope))
+        for k, slope in enumerate(slopes)
+    ]
+    implements(f"scipy.special.{name}")(results)
+
+
+def _result_of(name: str, k: int, x: Any) -> Any:
+    return _in_scipy(name, x)[k]
+
+
+_enter_several("sici", lambda si, ci, x: np.sinc(x / np.pi), lambda si, ci, x: np.cos(x) / x)
+_enter_several(
+    "fresnel", lambda s, c, x: np.sin(np.pi / 2 * x * x), lambda s, c, x: np.cos(np.pi / 2 * x * x)
+)
+_enter_several(
+    "airy",
+    lambda a, da, b, db, x: da,
+    lambda a, da, b, db, x: x * a,
+    lambda a, da, b, db, x: db,
+    lambda a, da, b, db, x: x * b,
+)
+_enter(
+    "owens_t",
+    lambda y, h, a: -np.exp(-h * h / 2) * sp.erf(a * h / math.sqrt(2)) / math.sqrt(8 * math.pi),
+    lambda y, h, a: np.exp(-h * h * (1 + a * a) / 2) / (2 * math.pi * (1 + a * a)),
+)
+_enter(
+    "stdtr",
+    None,
+    lambda y, df, t: (1 + t * t / df) ** (-(df + 1) / 2) / (np.sqrt(df) * sp.beta(0.5, df / 2)),
+    reaches=(off_zero, anywhere),
+)
+_enter("binom", None, None, reaches=(anywhere, anywhere))
+
+
 def _faddeeva_slope(w: Tensor, z: Tensor) -> Tensor:
     # Far out, the two terms cancel, and the asymptotic series does not.
     r = 1 / (2 * z * z)

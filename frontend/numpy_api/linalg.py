@@ -384,15 +384,21 @@ def lstsq(a: Tensor, b: Tensor, rcond: float | None = None) -> tuple[Tensor, ...
     precision = float(np.finfo(a.dtype).eps)
     cutoff = precision * max(a.shape) if rcond is None else precision if rcond < 0 else rcond
     columns = (b[:, None] if b.ndim == 1 else b).astype(a.dtype)
-    x, sizes = Tensor(spectra.least_squares(a.node, columns.node, cutoff)), svdvals(a)
+    given = (embedded(a), one_above_other(columns)) if isinstance(a, Complex) else (a, columns)
+    x, sizes = Tensor(spectra.least_squares(given[0].node, given[1].node, cutoff)), svdvals(a)
+    x = from_halves(x) if isinstance(a, Complex) else x
     x = x[:, 0] if b.ndim == 1 else x
-    squares = np.atleast_1d(np.sum((a @ x - b) ** 2, 0)).astype(a.dtype)
+    squares = np.atleast_1d(np.sum(np.square((r := a @ x - b).real) + r.imag**2, 0)).astype(
+        sizes.dtype
+    )
     rank = np.sum(sizes > cutoff * sizes[:1], dtype=np.int32)
     return x.astype(a.dtype), squares if a.shape[0] > a.shape[1] else squares[:0], rank, sizes
 
 
 _BOTH = "solve inv det cholesky eigh eigvalsh norm svdvals"
 takes_complex(*[f"{x}linalg.{name}" for x in ("", "scipy.") for name in _BOTH.split()])
-takes_complex(*[f"linalg.{x}" for x in ("slogdet", "vector_norm", "matrix_norm", "pinv", "cond")])
+takes_complex(
+    *[f"linalg.{x}" for x in ("slogdet", "vector_norm", "matrix_norm", "pinv", "cond", "lstsq")]
+)
 _SCIPY = "solve_triangular cho_factor cho_solve lu_solve expm toeplitz circulant pinv"
 takes_complex(*[f"scipy.linalg.{name}" for name in _SCIPY.split()])

@@ -72,6 +72,19 @@ class Rotation:
             steps.append(Rotation(q))
         return reduce(Rotation.__mul__, steps if seq.isupper() else steps[::-1])
 
+    @staticmethod
+    def from_matrix(matrix: Any, *, assume_valid: bool = False) -> Rotation:
+        m = _vectors(matrix, 3)
+        if not assume_valid:
+            is_valid = np.all(abs(m @ m.mT - np.eye(3)) < 1e-9, (-2, -1)) & (np.linalg.det(m) > 0)
+            require(is_valid, "A traced matrix must be a rotation already: it is not projected.")
+        # Each row of this matrix is a multiple of the quaternion, and the best is taken.
+        trace, axial = np.linalg.trace(m)[..., None, None], (m - m.mT)[..., [2, 0, 1], [1, 2, 0]]
+        top = np.concatenate([m + m.mT + (1 - trace) * np.eye(3), axial[..., None]], -1)
+        rows = np.concatenate([top, np.concatenate([axial[..., None, :], 1 + trace], -1)], -2)
+        best = np.argmax(np.linalg.diagonal(rows), -1)[..., None, None]
+        return Rotation.from_quat(np.take_along_axis(rows, best, -2)[..., 0, :])
+
     @property
     def _parts(self) -> tuple[Tensor, Tensor]:
         return self._quaternion[..., :3], self._quaternion[..., 3:]
@@ -95,6 +108,24 @@ class Rotation:
         series = polynomial([(-1) ** k / (2 * k + 1) for k in range(_TERMS)][::-1], ratio) / w
         radians = 2 * v * np.where(ratio < 0.01, series, np.arctan2(size, w) / size)
         return np.rad2deg(radians) if degrees else radians
+
+    def as_euler(self, seq: str, degrees: bool = False) -> Tensor:
+        """By the method of Bernardes and Viollet. In gimbal lock the third angle is 0."""
+        i, j, k = ("xyz".index(axis) for axis in (seq if seq.islower() else seq.lower()[::-1]))
+        q, is_proper = np.unstack(self._quaternion, axis=-1), i == k
+        k = 3 - i - j
+        sign = (i - j) * (j - k) * (k - i) // 2
+        a, b, c, d = q[3], q[i], q[j], sign * q[k]
+        if not is_proper:
+            a, b, c, d = a - c, b + d, c + a, d - b
+        middle = 2 * np.arctan2(np.hypot(c, d), np.hypot(a, b))
+        plus, minus, side = np.arctan2(b, a), np.arctan2(d, c), 1 if seq.islower() else -1
+        minus = np.where(middle <= 1e-7, -side * plus, minus)
+        plus = np.where(middle >= np.pi - 1e-7, -side * minus, plus)
+        last, tilt = (1, 0) if is_proper else (sign, np.pi / 2)
+        angles = np.stack([plus - minus, middle - tilt, last * (plus + minus)][::side], -1)
+        angles = angles - 2 * np.pi * np.rint(angles / (2 * np.pi))
+        return np.rad2deg(angles) if degrees else angles
 
     def magnitude(self) -> Tensor:
         v, w = self._parts

@@ -191,6 +191,8 @@ def _function(name: str, plain: Function, arguments: tuple, options: dict) -> An
     if name in _IN_ONE:
         return over_selection(plain, _IN_ONE[name], arguments, options)
     selection = _first([*arguments, *options.values()])
+    if isinstance(real_function(name), np.ufunc):
+        return _ufunc(real_function(name), "__call__", arguments, options)
     return selection.__array_function__(real_function(name), (), arguments, options)
 
 

@@ -77,6 +77,27 @@ def sosfilt(sos: Tensor, x: Tensor, axis: int = -1) -> Tensor:
     return x
 
 
+@implements("scipy.signal.filtfilt")
+def filtfilt(b: Any, a: Any, x: Tensor, axis: int = -1, padlen: int | None = None) -> Tensor:
+    x, edge = (
+        np.moveaxis(x, axis, -1),
+        3 * max(np.size(a), np.size(b)) if padlen is None else padlen,
+    )
+    if x.shape[-1] <= edge:
+        raise ValueError(f"the signal must be longer than padlen, which is {edge}")
+    y = np.pad(x, [(0, 0)] * (x.ndim - 1) + [(edge, edge)], "reflect", reflect_type="odd")
+    for _ in range(2):
+        y = lfilter(b, a, y, zi=scipy.signal.lfilter_zi(b, a) * y[..., :1])[0][..., ::-1]
+    return np.moveaxis(y[..., edge : edge + x.shape[-1]], -1, axis)
+
+
+@implements("scipy.signal.hilbert")
+def hilbert(x: Tensor, N: int | None = None, axis: int = -1) -> Tensor:
+    spectrum = np.fft.rfft(np.moveaxis(x, axis, -1), n := N or x.shape[axis])
+    spectrum[..., 1 : (n + 1) // 2] *= 2
+    return np.moveaxis(np.fft.ifft(spectrum, n), -1, axis)
+
+
 def _frequencies(worN: Any, whole: bool, fs: Any, include_nyquist: bool) -> Tensor:
     if worN is not None and (np.ndim(worN) or as_tensor(worN).dtype.kind == "f"):
         return np.atleast_1d(as_tensor(worN)).astype(float)

@@ -3,10 +3,11 @@
 from typing import Any
 
 from derivant.arrays import indexing
-from derivant.arrays.pairs import holds_complex, paired, parts_of
+from derivant.arrays.pairs import as_array, holds_complex, paired, parts_of
 from derivant.arrays.records import Untraceable
 from derivant.computations import build
 from derivant.expressions.errors import DerivantError
+from derivant.numpy_api.complex_arrays import takes_complex
 from derivant.numpy_api.creation import diagonal_region
 from derivant.numpy_api.registry import (
     Operand,
@@ -20,33 +21,39 @@ from derivant.numpy_api.ufuncs import common_dtype
 from derivant.tensor import Tensor, as_shape, as_tensor, fitted, index_entries
 
 
-# Formats differ in storage only, and a sparse result is always CSR.
-@implements("scipy.sparse.diags_array", ignoring=["format"])
-def diags_array(
-    diagonals: Operand, offsets: Any = 0, shape: Any = None, dtype: Any = None
-) -> Tensor:
-    if is_known(diagonals):
-        raise Untraceable("SciPy builds a constant matrix.")
-    rows = [
-        np.atleast_1d(as_tensor(row)) for row in (diagonals if np.ndim(offsets) else [diagonals])
-    ]
+def _of_diagonals(diagonals: Any, offsets: Any, shape: Any, dtype: Any, is_old: bool) -> Tensor:
+    rows = [np.atleast_1d(as_array(x)) for x in (diagonals if np.ndim(offsets) else [diagonals])]
     rows = [row[0] if row.shape[:-1] == (1,) else row for row in rows]
-    offsets = np.ravel(offsets).tolist()
+    offsets, dtype = np.ravel(offsets).tolist(), np.dtype(dtype or common_dtype(*rows, 1.0))
+    if dtype.kind == "c":
+        precision = np.finfo(dtype).dtype
+        parts = zip(*map(parts_of, rows))
+        return paired(*[_of_diagonals(x, offsets, shape, precision, is_old) for x in parts])
     shape = (len(rows[0]) + abs(offsets[0]),) * 2 if shape is None else as_shape(shape)
-    dtype, parts = np.dtype(dtype or common_dtype(*rows, 1.0)), []
+    pieces = []
     for row, offset in zip(rows, offsets, strict=True):
         region = diagonal_region(shape, offset)
-        parts.append(region.scatter(fitted(row[: region.size], region.shape, dtype), shape))
-    return Tensor(build.add_all(parts), sparse=True)
-
-
-@implements("scipy.sparse.diags", ignoring=["format"])
-def diags(diagonals: Operand, **options: Any) -> Tensor:
-    if is_known(diagonals):
-        raise Untraceable("SciPy builds a constant matrix.")
-    matrix = diags_array(diagonals, **options)
-    matrix.is_spmatrix = True
+        pieces.append(region.scatter(fitted(row[: region.size], region.shape, dtype), shape))
+    matrix = Tensor(build.add_all(pieces), sparse=True)
+    matrix.is_spmatrix = is_old
     return matrix
+
+
+def _enter_diagonals(name: str) -> None:
+    # Formats differ in storage only, and a sparse result is always CSR.
+    @implements(name, ignoring=["format"])
+    def diagonal_matrix(
+        diagonals: Operand, offsets: Any = 0, shape: Any = None, dtype: Any = None
+    ) -> Tensor:
+        if is_known(diagonals):
+            raise Untraceable("SciPy builds a constant matrix.")
+        return _of_diagonals(diagonals, offsets, shape, dtype, name == "scipy.sparse.diags")
+
+    takes_complex(name)
+
+
+_enter_diagonals("scipy.sparse.diags")
+_enter_diagonals("scipy.sparse.diags_array")
 
 
 def is_to_be_filled(kind: type, first: Any = None) -> bool:

@@ -262,6 +262,24 @@ class Table(NamedTuple):
         return np.moveaxis(y, range(x.ndim), range(spline.axis, spline.axis + x.ndim))
 
 
+def _of_kind(x: Any, y: Any, kind: Any, axis: int) -> Piecewise:
+    if isinstance(degree := _DEGREES.get(kind, kind), int) and degree:
+        return _through(x, y, degree, axis)
+    if kind not in ("nearest", "nearest-up", "previous", "next"):
+        raise unsupported(f"interp1d of the kind {kind!r}")
+    x, y = _floats(x), np.moveaxis(_floats(y), axis, 0)
+    steps = {"previous": x[1:], "next": x[:-1]}.get(kind, x[1:] / 2 + x[:-1] / 2)
+    # A point on a step belongs to the later piece.
+    steps = np.nextafter(steps, np.inf) if kind in ("nearest", "next") else steps
+    return Piecewise(y[None], np.concatenate([x[:1], steps, x[-1:]]), True, axis % y.ndim)
+
+
+def _table(spline: Piecewise, kind: Any, bounds_error: bool, fill_value: Any) -> Table:
+    if isinstance(fill_value, str) and kind in ("previous", "next"):
+        raise unsupported(f"Extrapolating interp1d of the kind {kind!r}")
+    return Table(spline, bounds_error, fill_value)
+
+
 def table(
     x: Any,
     y: Any,
@@ -272,22 +290,23 @@ def table(
     fill_value: Any = np.nan,
     assume_sorted: bool = False,
 ) -> Table:
-    if not (isinstance(degree := _DEGREES.get(kind, kind), int) and degree):
-        raise unsupported(f"interp1d of the kind {kind!r}")
     if not assume_sorted:
         order = np.argsort(np.asarray(x) if is_known(x) else as_tensor(x))
         x, y = as_tensor(x)[order], np.take(as_array(y), order, axis)
-    return Table(_through(x, y, degree, axis), bounds_error in (None, True), fill_value)
+    return _table(_of_kind(x, y, kind, axis), kind, bounds_error in (None, True), fill_value)
 
 
 def of_interp1d(given: Any) -> Table:
-    if given._kind == "linear":
-        spline = _through(given.x, given.y, 1, given.axis)
-    elif hasattr(given, "_spline"):
-        spline = _through(given.x, given.y, given._spline.k, given.axis)
-    else:
-        raise unsupported(f"interp1d of the kind {given._kind!r}")
-    return Table(spline, given.bounds_error, given.fill_value)
+    kind = given._spline.k if hasattr(given, "_spline") else given._kind
+    spline = _of_kind(given.x, given.y, kind, given.axis)
+    return _table(spline, kind, given.bounds_error, given.fill_value)
+
+
+def interpolating(x: Any, y: Any, *given: Any, k: int = 3, **others: Any) -> Piecewise:
+    """`InterpolatedUnivariateSpline`."""
+    if given or others:
+        raise unsupported("A spline through traced values with options other than `k=`")
+    return _through(x, y, k, 0)
 
 
 # Tables of several variables
@@ -323,6 +342,33 @@ def bivariate(spline: Any, x: Any, y: Any, dx: int = 0, dy: int = 0, grid: bool 
         for t, k, v, order in zip(knots, spline.degrees, points, (dx, dy))
     ]
     return _tensor_product(c.reshape(len(knots[0]) - spline.degrees[0] - 1, -1), bases)
+
+
+def _interpolant(grid: Sequence, degrees: Sequence[int], values: Tensor) -> tuple[list, Tensor]:
+    """The knots and the coefficients of the tensor-product spline through the values."""
+    knots = []
+    for axis, (x, k) in enumerate(zip(grid, degrees)):
+        basis = interpolate.make_interp_spline(np.asarray(x), np.eye(len(x)), k)
+        values = np.moveaxis(np.tensordot(basis.c, values, (1, axis)), 0, axis)
+        knots.append(basis.t)
+    return knots, values
+
+
+class Surface:
+    """SciPy's `RectBivariateSpline` through traced values."""
+
+    def __init__(
+        self, x: Any, y: Any, z: Any, *given: Any, kx: int = 3, ky: int = 3, **others: Any
+    ):
+        if given or others not in ({}, {"s": 0}) or not is_known((x, y)):
+            raise unsupported("A surface with traced knots, or options other than `kx=` and `ky=`,")
+        knots, c = _interpolant((x, y), (kx, ky), _floats(z))
+        self.tck, self.degrees = (*knots, c), (kx, ky)
+
+    __call__ = bivariate
+
+    def ev(self, xi: Any, yi: Any, dx: int = 0, dy: int = 0) -> Tensor:
+        return self(xi, yi, dx, dy, grid=False)
 
 
 class Grid:
@@ -371,14 +417,11 @@ class Grid:
             return _tensor_product(self.values, [*map(partial(_ends, method), self.grid, points)])
         if method not in _DEGREES:
             raise unsupported(f"A grid with the method {method!r}")
-        k, c, knots = _DEGREES[method], self.values, []
+        k = _DEGREES[method]
         if self.spline is not None and method == self.method:
-            c, knots = self.spline.c, self.spline.t
+            knots, c = self.spline.t, self.spline.c
         else:
-            for axis, x in enumerate(self.grid):
-                basis = interpolate.make_interp_spline(x, np.eye(len(x)), k)
-                c = np.moveaxis(np.tensordot(basis.c, c, (1, axis)), 0, axis)
-                knots.append(basis.t)
+            knots, c = _interpolant(self.grid, [k] * len(self.grid), self.values)
         return _tensor_product(
             c, [_local_basis(t, k, x, n) for t, x, n in zip(knots, points, orders)]
         )

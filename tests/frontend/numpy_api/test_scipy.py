@@ -82,6 +82,15 @@ scipy.stats.norm.ppf(x / 2) + scipy.stats.lognorm.cdf(x, x[0]) + scipy.stats.wei
 scipy.stats.rice(1.5).pdf(x) + scipy.stats.cauchy.cdf(x) + scipy.stats.logistic.ppf(x / 2)
 """
 SIGNALS_AND_TABLES = """
+flat([*scipy.special.sici(x), *scipy.special.fresnel(x), *scipy.special.airy(-x)])
+scipy.special.owens_t(x, x[0]) + scipy.special.stdtr(4 * x, x[1]) + scipy.special.binom(x + 3, x[0])
+scipy.special.kv(1, x[x > 1]).sum(); flat(np.linalg.lstsq(W[:, :2], x))
+scipy.signal.hilbert(A, 5, 0); scipy.signal.correlate(z, z[:3], "same") + scipy.signal.hilbert(x)
+scipy.signal.filtfilt([1, 0.5], [1, 0.2], A.ravel()); scipy.sparse.diags(1j * x) * z
+si.RectBivariateSpline(K, K, A, ky=2).ev(x, 0.4) + si.InterpolatedUnivariateSpline(K, x**2)(x)
+flat([si.interp1d(K, x, kind)([0, 0.25, 0.5, 1.9, 2]) for kind in ("nearest", "previous", "next")])
+Rotation.from_matrix(Rotation.from_quat(A).as_matrix()).as_quat()
+flat([Rotation.from_quat(A).as_euler(order) for order in ("xyz", "ZXZ", "YXZ", "yzy")])
 scipy.stats.skew(A, 1, False) + scipy.stats.kurtosis(A, bias=False) + scipy.stats.zscore(x, ddof=1)
 scipy.stats.gmean(x, weights=x) + scipy.stats.entropy(x) + scipy.stats.entropy(x, S[0] ** 2, 2)
 scipy.spatial.distance.cdist(A, S, "correlation") + scipy.spatial.distance.cosine(x, A[0], x)
@@ -177,3 +186,13 @@ def test_a_table_raises_outside_its_range_if_asked(backend):
 def test_a_root_that_is_complex_is_not_cut_to_real(numpy_backend):
     with pytest.raises(dv.DerivantError, match="complex"):
         dv.jit(scipy.linalg.sqrtm)(np.diag([1.0, -1]))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(("order", "tilt"), [("zxz", 0), ("ZYZ", 180), ("xyz", 90), ("ZYX", -90)])
+def test_euler_angles_in_gimbal_lock(order, tilt):
+    def f(x):
+        return Rotation.from_euler(order, x, True).as_euler(order, True)
+
+    x = np.array([20.0, tilt, 50])
+    np.testing.assert_allclose(dv.jit(f, backend="numpy")(x), f(x), atol=1e-9)
