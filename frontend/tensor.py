@@ -29,6 +29,11 @@ from derivant.expressions.index import Shape, identity
 from derivant.optimize import sparsity
 
 PYTHON_DTYPES: dict[type, np.dtype] = {float: np.dtype(float), int: INDEX, bool: BOOL}
+_ARITHMETIC = {"__array_ufunc__", "__array_function__", "__array_wrap__", "__getitem__"} | {
+    f"__{side}{name}__"
+    for side in ("", "r")
+    for name in ("add", "sub", "mul", "truediv", "pow", "matmul")
+}
 
 
 class Tensor(KnownValue):
@@ -258,6 +263,8 @@ class Tensor(KnownValue):
     def view(self, dtype: Any = None) -> Any:
         if dtype is None or dtype is np.ndarray:
             return self[...]
+        if hasattr(dtype, "_viewing"):  # the twin of a subclass
+            return dtype._viewing(self, self)
         return self.value("A view as another dtype", "Use .astype to convert.").view(dtype)
 
     def to_numpy(self, dtype: Any = None) -> Tensor:
@@ -355,9 +362,23 @@ def as_tensor(value: Any) -> Tensor:
         array = np.asanyarray(value)
     except ValueError as error:
         raise Untraceable(f"This is not an array: {error}") from None
+    if has_own_arithmetic(type(array)):
+        raise Untraceable(
+            f"A {type(array).__name__} has arithmetic of its own, which cannot be traced here.",
+            "Use a plain array: np.asarray(...).",
+        )
     if array.dtype == object and array.size and all(map(_is_element, array.flat)):
         return as_tensor(array.tolist())
     return Tensor(constants.constant(array))
+
+
+def has_own_arithmetic(kind: type) -> bool:
+    """Whether a subclass of `ndarray` that is not NumPy's changes what operations mean."""
+    return kind is not np.ndarray and any(
+        not _ARITHMETIC.isdisjoint(vars(base))
+        for base in kind.__mro__
+        if base.__module__.partition(".")[0] not in ("numpy", "builtins")
+    )
 
 
 def _is_element(value: Any) -> bool:

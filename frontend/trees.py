@@ -14,7 +14,7 @@ import numpy as np
 from derivant.arrays import pairs
 from derivant.arrays.assumptions import current_path
 from derivant.expressions.errors import DerivantError
-from derivant.tensor import Tensor
+from derivant.tensor import Tensor, has_own_arithmetic
 
 ATOMS = (types.NoneType, types.EllipsisType, bool, int, str, bytes, range, enum.Enum, np.dtype)
 _NUMBERS = (float, int, complex, np.number, np.bool_)
@@ -119,7 +119,7 @@ def is_remote(value: Any) -> bool:
 def is_leaf(value: Any) -> bool:
     """Whether it is a number or an array, as opposed to a container or a static value."""
     if isinstance(value, np.ndarray):
-        return value.dtype.kind not in "SUVTMm"
+        return value.dtype.kind not in "SUVTMm" and not has_own_arithmetic(type(value))
     if type(value) is list:
         return _shape_of_list(value) is not None
     if isinstance(value, int):

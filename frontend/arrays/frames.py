@@ -27,8 +27,15 @@ def is_about_to_call(frame: FrameType) -> bool:
     """Whether the name or attribute that the frame is loading is called right there."""
     listed, positions = _instructions(frame.f_code)
     k = positions[frame.f_lasti]
-    if listed[k].opname not in ("LOAD_GLOBAL", "LOAD_ATTR"):
-        return False
+    return listed[k].opname in ("LOAD_GLOBAL", "LOAD_ATTR") and _calls(listed, k)
+
+
+def methods_called(code: CodeType) -> set[str]:
+    listed = _instructions(code)[0]
+    return {x.argval for k, x in enumerate(listed) if x.opname == "LOAD_ATTR" and _calls(listed, k)}
+
+
+def _calls(listed: list[dis.Instruction], k: int) -> bool:
     return bool((listed[k].arg or 0) & 1) or listed[k + 1].opname == "PUSH_NULL"
 
 
@@ -44,7 +51,7 @@ def is_about_to_raise(frame: FrameType) -> bool:
 @lru_cache(maxsize=512)
 def handled_ranges(code: CodeType) -> list[range]:
     """The offsets from which an exception reaches an `except`, a `finally` or a `suppress`."""
-    if not code.co_exceptiontable:
+    if dis.opmap["PUSH_EXC_INFO"] not in code.co_code[::2]:
         return []
     listed, positions = _instructions(code)
     entries = dis.Bytecode(code).exception_entries  # type: ignore[attr-defined]

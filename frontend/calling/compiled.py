@@ -25,6 +25,7 @@ from derivant.expressions.errors import DerivantError
 from derivant.expressions.timing import collectors, span
 from derivant.numpy_api.labelled import is_labelled
 from derivant.tensor import Tensor, as_tensor, holds_tensor
+from derivant.tracing.trace import Concessions
 
 # How many other shortcuts a call tries, for callers that alternate between shapes or paths.
 _MAX_EARLIER = 3
@@ -250,7 +251,10 @@ class Compiled:
             pinned = own.pinned.get(signature) or shared.pinned.get(signature, [])
             # A `for` loop that keeps ending at another pass is unrolled to its end.
             covers = self._covers or sum(bool(x.assumed) for x in {*known}) >= _FEW_PATHS
-            traced = Traced(self._function, form, leaves, arrays, pinned, covers=covers)
+            # What the last trace needed, this one most likely needs too.
+            last = known[0].granted if known else Concessions()
+            granted = copy.replace(last, may_merge=True, covers=covers, apart=set(last.apart))
+            traced = Traced(self._function, form, leaves, arrays, pinned, granted)
             found = self._compile(traced, signature, arrays, [own, shared])
         try:
             return found, use(found, False)
@@ -259,7 +263,9 @@ class Compiled:
             if not traced.has_merged:
                 raise
         # A library may have refused the values of an arm that is not taken.
-        traced = Traced(self._function, form, leaves, arrays, pinned, may_merge=False)
+        traced = Traced(
+            self._function, form, leaves, arrays, pinned, copy.replace(granted, may_merge=False)
+        )
         found = self._compile(traced, signature, arrays, [own, shared])
         return found, use(found, False)
 

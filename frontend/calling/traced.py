@@ -1,6 +1,6 @@
 """One trace of a function for a call, made with no more concessions than it needs."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ from derivant import tracing, trees
 from derivant.arrays.records import INDICES
 from derivant.computations import build
 from derivant.computations.nodes import Node, Variable
+from derivant.expressions.errors import DerivantError
 from derivant.expressions.interning import uncollected
 from derivant.expressions.timing import span
 from derivant.numpy_api.labelled import Labelled, is_labelled
@@ -16,7 +17,7 @@ from derivant.optimize.pipeline import values_only
 from derivant.optimize.sparsity import pattern_variables
 from derivant.tensor import Tensor
 from derivant.tracing import effects, failures, returned
-from derivant.tracing.trace import Apart
+from derivant.tracing.trace import Apart, Concessions
 
 
 def anonymous(inputs: Sequence[Variable], nodes: Sequence[Node]) -> list[Node]:
@@ -80,14 +81,12 @@ class Traced:
         leaves: Sequence,
         arrays: Sequence[np.ndarray],
         pinned: Sequence[int],
-        may_merge: bool = True,
-        covers: bool = False,
+        granted: Concessions,
     ) -> None:
         self.function, self.form, self.arrays, self.pinned = function, form, arrays, set(pinned)
         self.leaves, self.kinds = leaves, [type(leaf) for leaf in leaves]
-        self._lifts_arrays, self._follows, self._may_merge = False, "", may_merge
-        self._covers, self._apart = covers, set[Hashable]()
-        self._in_arm: Exception | None = None
+        self.granted = granted
+        self._first: Exception | None = None
         with span("trace"):
             self.run = run = self._trace()
             self.guards = effects.settle(
@@ -97,25 +96,28 @@ class Traced:
 
     def _trace(self) -> _Run:
         while True:
-            merges = bool(self._follows) and self._may_merge
-            options = self._lifts_arrays, self._follows, merges, self._covers, self._apart
-            run = _Run(self, tracing.Tracer(*options))
+            run = _Run(self, tracing.Tracer(self.granted))
             try:
                 run.perform()
             except Apart:
-                self._apart.add(run.trace.suspect)
+                self.granted.apart.add(run.trace.suspect)
                 continue
             except Exception as error:
                 if self._concede(run, error):
                     continue
                 # What kept the arms from merging says more than that the test is not known.
-                error = self._in_arm if self._in_arm and failures.unknown_value(error) else error
+                is_sequel = (
+                    failures.unknown_value(error)
+                    or self.granted.enters_scipy
+                    or (self.granted.lifts_subclasses and not isinstance(error, DerivantError))
+                )
+                error = self._first if self._first and is_sequel else error
                 if failures.cause(error) is error:
                     raise error from error.__cause__
                 raise failures.cause(error).with_traceback(error.__traceback__) from None
             patterns = [pattern_variables(y.node) for y in run.outputs if y.sparse]
-            if patterns and run.path.assumed and not self._covers:
-                self._covers = True
+            if patterns and run.path.assumed and not self.granted.covers:
+                self.granted.covers = True
             elif not self._pin(run, set().union(*patterns)):
                 return run
 
@@ -123,20 +125,30 @@ class Traced:
         """Give the next run one thing that this one lacked, and tell whether there was one."""
         unknown = failures.unknown_value(error)
         kind = unknown.node.dtype.kind if unknown else ""
-        if not self._lifts_arrays and failures.needs_lifting(error):
-            self._lifts_arrays = True
+        if not self.granted.lifts_arrays and failures.needs_lifting(error):
+            self.granted.lifts_arrays = True
         elif self._pin(run, self._demanded(run, error)):
             pass
-        elif kind == "b" and not self._follows:
-            self._follows = "b"
-        elif not self._lifts_arrays and (kind not in ("", "b") or failures.may_need_lifting(error)):
+        elif kind == "b" and not self.granted.follows:
+            self.granted.follows = "b"
+        elif not self.granted.lifts_arrays and (
+            kind not in ("", "b") or failures.may_need_lifting(error)
+        ):
             # Before an integer is followed, since NumPy asks for it to index a plain array.
-            self._lifts_arrays = True
-        elif kind and kind not in self._follows:
-            self._follows = "biuf"
-        elif run.trace.suspect and run.trace.suspect not in self._apart:
-            self._apart.add(run.trace.suspect)
-            self._in_arm = self._in_arm or (None if kind == "b" else error)
+            self.granted.lifts_arrays = True
+        elif kind and kind not in self.granted.follows:
+            self.granted.follows = "biuf"
+        elif run.trace.has_array_subclass and not self.granted.lifts_subclasses:
+            self.granted.lifts_arrays = self.granted.lifts_subclasses = True
+            self._first = error
+        elif failures.is_scipys(error) and not self.granted.enters_scipy:
+            self.granted.lifts_arrays = self.granted.enters_scipy = True
+            self._first = error
+        elif run.trace.suspect and run.trace.suspect not in self.granted.apart:
+            self.granted.apart.add(run.trace.suspect)
+            self._first = self._first or (None if kind == "b" else error)
+        elif run.trace.has_merged and self.granted.may_merge:  # perhaps a joined value is to blame
+            self.granted.may_merge, self._first = False, self._first or error
         else:
             return False
         return True

@@ -8,7 +8,7 @@ again, and there it follows the values at hand.
 import sys
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import nullcontext
-from types import FrameType
+from types import FrameType, FunctionType, MethodType
 from typing import Any
 
 import numpy as np
@@ -24,11 +24,14 @@ from derivant.tracing import failures, guards
 from derivant.tracing.branch_syntax import RESULT, RETURNED, TEMPORARY
 from derivant.tracing.joins import Joiner, Unjoinable
 from derivant.tracing.mirrors import MISSING, AttributeMirror, Mirror
+from derivant.tracing.ownership import is_users
 from derivant.tracing.repetition import changed_keys, items_of, made_inside, put
-from derivant.tracing.scalars import converter as converter
+from derivant.tracing.scalars import converter
 from derivant.tracing.snapshots import Snapshot
-from derivant.tracing.trace import Trace, current
+from derivant.tracing.trace import Trace, current, stand_in
 
+# A recursion that only the values would end is followed.
+_MAX_RECURSION = 4
 _YES, _NO = nullcontext(True), nullcontext(False)
 # What a function returns by reaching its end.
 NOTHING = object()
@@ -64,6 +67,16 @@ def item(items: Any, key: Any) -> Any:
         if all(isinstance(x, float | Tensor) and not np.ndim(x) for x in items):
             return as_tensor(items)[key]
     return items[key]
+
+
+def callee(function: Any) -> Any:
+    """What to call for a function that no mirror has handed out, such as a method of an enum."""
+    inner = function.__func__ if type(function) is MethodType else function
+    if type(inner) is not FunctionType or type(inner.__globals__) is not dict:
+        return converter(function)
+    if not is_users(inner.__globals__):
+        return function
+    return stand_in(inner) if inner is function else MethodType(stand_in(inner), function.__self__)
 
 
 def is_taken() -> bool:
@@ -151,6 +164,7 @@ class _Fork:
         return negation(self.test) if self.ends else self.test
 
     def __enter__(self) -> bool:
+        self.trace.open_sites.append(self.site)
         if self.ends != [None]:
             own = self._condition
             self.path.predicate = (
@@ -159,6 +173,7 @@ class _Fork:
         return True
 
     def __exit__(self, _: Any, error: BaseException | None, traceback: Any) -> bool:
+        self.trace.open_sites.pop()
         predicate, self.path.predicate = self.path.predicate, self.outer
         if error and (self.ends == [None] or not self._rules_out(error, predicate)):
             return False
@@ -233,9 +248,13 @@ class _Fork:
 
 def merging(test: Any, site: Hashable, ends_loop: bool = False) -> Trace | None:
     """The trace, if it is to run both arms."""
-    if type(test) is bool or (trace := current()) is None or site in trace.apart:
+    if type(test) is bool or (trace := current()) is None or site in trace.concessions.apart:
         return None
-    follows = ends_loop and not trace.covers and trace.path.at_hand(test.node) is not None
+    if trace.open_sites.count(site) > _MAX_RECURSION:
+        raise trace.set_apart(site)
+    follows = (
+        ends_loop and not trace.concessions.covers and trace.path.at_hand(test.node) is not None
+    )
     return None if follows else trace
 
 

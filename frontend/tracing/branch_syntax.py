@@ -284,8 +284,8 @@ class _Branches(ast.NodeTransformer):
 
     def visit_Call(self, node: ast.Call) -> Any:
         self.generic_visit(node)
-        if len(node.args) == 1 and not node.keywords:  # such as dtype(x)
-            node.func = _expression(f"{RUNTIME}.converter(F)", node.func, F=node.func)
+        if node.args or node.keywords or isinstance(node.func, ast.Attribute):
+            node.func = _expression(f"{RUNTIME}.callee(F)", node.func, F=node.func)
         return node
 
     def visit_Subscript(self, node: ast.Subscript) -> Any:
@@ -305,6 +305,8 @@ class _Functions(ast.NodeTransformer):
         return node
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> Any:
+        node.decorator_list = list(map(self.visit, node.decorator_list))  # for their lambdas
+        node.args = self.visit(node.args)
         if not any(isinstance(x, ast.Yield | ast.YieldFrom) for x in _own(node)):
             ending = f"return {RUNTIME}.returned({RESULT})"
             start = _filled(f"{RESULT}, {RETURNED} = {RUNTIME}.MISSING, False", node.body[0])

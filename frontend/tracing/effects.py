@@ -17,9 +17,7 @@ Rerun = Callable[[Tracer], Sequence[Node]]
 
 def _repeats(trace: Tracer, hidden: set, graph: Sequence[Node], rerun: Rerun) -> bool:
     """Whether a run whose writes are dropped gives the graph again, without the `hidden` places."""
-    again = Tracer(
-        trace.lifts_arrays, trace.path.follows, trace.merges, trace.covers, trace.apart, hidden
-    )
+    again = Tracer(trace.concessions, hidden)
     try:
         second = rerun(again)
     except Exception, Looked, Apart:

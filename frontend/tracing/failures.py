@@ -36,6 +36,11 @@ def _is_swallowed(refusal: Refusal) -> bool:
     )
 
 
+def is_scipys(error: BaseException) -> bool:
+    """Whether a function of SciPy was refused."""
+    return isinstance(refusal := cause(error), Refusal) and str(refusal).startswith("scipy.")
+
+
 def arose_in_library(error: BaseException) -> bool:
     """As opposed to some code of the user's that the library called."""
     return not any(is_users(frame.f_globals) for frame in _frames(error))

@@ -24,6 +24,7 @@ from derivant.numpy_api.complex_functions import CMATH
 from derivant.numpy_api.registry import is_known, run_in_numpy, unsupported
 from derivant.tensor import Tensor, as_tensor, holds_tensor
 from derivant.tracing import failures, handlers, randomness, scalars
+from derivant.tracing.array_subclasses import CONVERTERS, Subclassed, converted
 from derivant.tracing.ownership import is_users, is_users_class, package_of
 from derivant.tracing.trace import Trace
 
@@ -78,6 +79,8 @@ class _Function:
         if self._trace.is_over:
             return self._real(*args, **kwargs)
         args = tuple([self._trace.original(x) if isinstance(x, type) else x for x in args])
+        if args and isinstance(args[0], Subclassed) and self._real in CONVERTERS:
+            return converted(self._real, *args, **kwargs)
         if holds_tensor((args, kwargs)) or self._real in _ALLOCATORS:
             if self._on_tensors and self._trace.path.has_handlers and self._may_raise():
                 return handlers.attempt(self._real, self._on_tensors, *args, **kwargs)
@@ -101,7 +104,7 @@ class _Function:
         return is_strict and handlers.is_awaited()
 
     def _lifted(self, result: Any) -> Any:
-        return lift(result) if self._trace.lifts_arrays else result
+        return lift(result) if self._trace.concessions.lifts_arrays else result
 
     def __getattr__(self, name: str) -> Any:
         value = getattr(self._real, name)
@@ -182,15 +185,17 @@ def _of_the_world(trace: Trace, value: Any, home: str, name: str) -> Any:
         return lambda file, mode="r", *args, **kwargs: (
             reading if "r" in mode or "+" in mode else value
         )(file, mode, *args, **kwargs)
-    if home == "datetime" and name in ("date", "datetime"):
-        trace.path.distrust("it may read the date")
-    elif isinstance(value, type):
-        pass
-    elif package_of(home) in ("numpy", "scipy", "pandas") and name.startswith(_READERS):
+    if isinstance(value, type):
+        return None
+    if package_of(home) in ("numpy", "scipy", "pandas") and name.startswith(_READERS):
         return _distrusted(trace, value, "it reads a file")
-    elif home in ("time", "secrets", "uuid", os.name, "genericpath") and name != "sleep":
+    if home in ("time", "secrets", "uuid", os.name, "genericpath") and name != "sleep":
         return _distrusted(trace, value, f"it calls {name}")
     return None
+
+
+def _has_own_meaning(kind: type) -> bool:
+    return kind.__module__.startswith("scipy.sparse.")
 
 
 def proxy(trace: Trace, value: Any) -> Any:
@@ -211,7 +216,7 @@ def proxy(trace: Trace, value: Any) -> Any:
         return _vectorize(trace, trace.stand_in(value.pyfunc), **options)
     if not isinstance(value, type | np.ufunc) and not inspect.isroutine(value):
         return numpy_api.stand_in_for(value)
-    if isinstance(value, type) and is_users_class(value):
+    if isinstance(value, type) and is_users_class(value) and not _has_own_meaning(value):
         return None
     name, home = getattr(value, "__name__", ""), getattr(value, "__module__", None) or ""
     if package_of(home) in ("numpy", "scipy") and name in _TYPE_TESTS:
@@ -224,7 +229,7 @@ def proxy(trace: Trace, value: Any) -> Any:
     if (worldly := _of_the_world(trace, value, home, name)) is not None:
         return worldly
     if isinstance(value, type):
-        is_extended = trace.lifts_arrays and not issubclass(value, np.generic)
+        is_extended = trace.concessions.lifts_arrays and not issubclass(value, np.generic)
         return numpy_api.extended_class(value) if is_extended else None
     if isinstance(value, types.MethodType):
         return None
@@ -232,6 +237,9 @@ def proxy(trace: Trace, value: Any) -> Any:
         return _Function(trace, value, scalars.math_function(name))
     if home == "cmath":
         return _Function(trace, value, CMATH.get(name))
+    is_entered = type(value) is types.FunctionType and is_users(value.__globals__)
+    if is_entered and value not in numpy_api.IMPLEMENTATIONS:
+        return None
     if isinstance(value, np.ufunc) or package_of(home) in ("numpy", "scipy"):
         function = _Function(trace, value, numpy_api.IMPLEMENTATIONS.get(value))
         return services.routed(_dotted_name(value), function)
@@ -255,6 +263,8 @@ def builtins_for(trace: Trace) -> dict[str, Any]:
         kind = real_class(kind)
         if not isinstance(value, Tensor):
             return isinstance(value, kind)
+        if isinstance(value, Subclassed):
+            return issubclass(original(type(value)), kind) or _names_tensor(kind)
         return isinstance(value.example(), kind) or _names_tensor(kind)
 
     class Super(super):  # type: ignore[misc]
@@ -264,7 +274,11 @@ def builtins_for(trace: Trace) -> dict[str, Any]:
                 caller.f_locals["__class__"],
                 caller.f_locals[caller.f_code.co_varnames[0]],
             )
-            super(Super, Super).__init__(self, original(kind), instance)  # type: ignore[misc]
+            owner = instance if isinstance(instance, type) else type(instance)
+            # The twin of an array subclass does not derive from the class itself.
+            is_twin = issubclass(owner, Subclassed) and issubclass(original(kind), np.ndarray)
+            kind = stand_in(kind) if is_twin else original(kind)
+            super(Super, Super).__init__(self, kind, instance)  # type: ignore[misc]
 
     return {
         **vars(builtins),

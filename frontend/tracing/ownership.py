@@ -4,6 +4,7 @@ import os
 import sys
 import sysconfig
 import types
+from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
@@ -13,6 +14,8 @@ _LIBRARIES = frozenset(
     "numba llvmlite jax torch pyopencl pytest _pytest IPython ipykernel tqdm rich loguru".split()
 )
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
+# Whether SciPy's own Python code counts as the user's, for want of an implementation on tensors.
+enters_scipy = ContextVar("enters_scipy", default=False)
 
 
 def package_of(name: Any) -> str:
@@ -30,7 +33,7 @@ def is_users(scope: dict) -> bool:
     package, file = package_of(dict.get(scope, "__name__")), dict.get(scope, "__file__")
     if package in sys.stdlib_module_names:
         return isinstance(file, str) and not _is_standard(file)
-    return package not in _LIBRARIES
+    return package not in _LIBRARIES or (package == "scipy" and enters_scipy.get())
 
 
 def is_native(kind: type) -> bool:

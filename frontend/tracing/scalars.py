@@ -14,6 +14,7 @@ from derivant.arrays import frames
 from derivant.arrays.assumptions import require
 from derivant.tensor import Tensor, as_tensor
 from derivant.tracing import handlers
+from derivant.tracing.array_subclasses import Subclassed
 
 
 def _special(name: str) -> Callable[..., Any]:
@@ -127,6 +128,8 @@ class Type(type):
     """`type`, which answers as it would on plain values."""
 
     def __new__(cls, *arguments: Any, **options: Any) -> Any:
+        if len(arguments) == 1 and isinstance(arguments[0], Subclassed):
+            return type(arguments[0])
         if len(arguments) == 1:
             return type(example(*arguments))
         return type.__new__(type if cls is Type else cls, *arguments, **options)

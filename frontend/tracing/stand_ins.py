@@ -32,6 +32,12 @@ class Tracer(Trace):
             return wrapper
         if own is types.FunctionType:
             return twins.of_function(self, value)
+        if twins.is_array_subclass(value if issubclass(own, type) else own):
+            self.has_array_subclass = True
+            if self.concessions.lifts_subclasses and issubclass(own, type):
+                return self.once(value, twins.of_class)
+            if self.concessions.lifts_subclasses and value.dtype.kind in "biuf":
+                return twins.of_array(self, value)
         if issubclass(own, type):
             value = vars(value).get("_stands_for", value)
             return self.once(value, twins.of_class) if twins.has_twin(value) else self._used(value)
@@ -64,7 +70,7 @@ class Tracer(Trace):
                     self.stand_in(part)
         else:
             self.watch(value)
-        return libraries.lift(value, is_outside=True) if self.lifts_arrays else value
+        return libraries.lift(value, is_outside=True) if self.concessions.lifts_arrays else value
 
 
 def call[T](function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Collection, Hashable
+from dataclasses import dataclass, field
 from types import FunctionType
 from typing import Any
 
@@ -13,7 +14,7 @@ from derivant.computations.nodes import counting
 from derivant.expressions.detours import detour
 from derivant.expressions.errors import DerivantError
 from derivant.tensor import Tensor, holds_tensor
-from derivant.tracing import failures, guards, randomness
+from derivant.tracing import failures, guards, ownership, randomness
 from derivant.tracing.guards import Guard
 from derivant.tracing.snapshots import IMMUTABLE, Snapshot
 from derivant.tracing.tallies import CLOCK, Tally
@@ -41,31 +42,37 @@ class Apart(BaseException):
     """The arms of a branch cannot be joined, so the function must be traced again."""
 
 
+@dataclass
+class Concessions:
+    """What a run does beyond the least, each because an earlier run of the same call failed."""
+
+    # Every array that the function reaches or makes is a constant tensor; also those of subclasses.
+    lifts_arrays: bool = False
+    lifts_subclasses: bool = False
+    # Functions of SciPy that have no implementation on tensors are traced through their source.
+    enters_scipy: bool = False
+    # The kinds of dtype whose values at hand the code may look at.
+    follows: str = ""
+    # Whether functions are then rewritten to run both arms of a branch, but at the sites `apart`.
+    may_merge: bool = True
+    apart: set = field(default_factory=set)
+    # Whether that goes for long `for` loops too, which a traced value may cut short.
+    covers: bool = False
+
+
 class Trace:
-    """With `lifts_arrays`, every array that the function reaches or makes is a constant tensor.
+    """The places in `hidden`, each a holder's id and a key, read as a `Tally`."""
 
-    With `merges`, functions are rewritten to run both arms of an `if`, but at the sites in `apart`.
-    With `covers`, so are long `for` loops that a traced value cuts short.
-    The places in `hidden`, each a holder's id and a key, read as a `Tally`.
-    """
-
-    def __init__(
-        self,
-        lifts_arrays: bool = False,
-        follows: str = "",
-        merges: bool = False,
-        covers: bool = False,
-        apart: Collection = (),
-        hidden: Collection = (),
-    ) -> None:
-        self.lifts_arrays, self.merges, self.apart = lifts_arrays, merges, apart
-        self.covers = covers
+    def __init__(self, concessions: Concessions | None = None, hidden: Collection = ()) -> None:
+        self.concessions = concessions = concessions or Concessions()
+        self.merges = concessions.may_merge and bool(concessions.follows)
+        self.open_sites: list[Hashable] = []  # the branches whose arms are running
         self.joins: list[tuple[Hashable, Any]] = []  # each merged site, with what joined its values
         # The site to set apart if this run fails, and whether it must fail for that site's sake.
         self.suspect: Hashable = None
         self.must_part = False
-        self.path, self.hidden, self.tally = Path(follows), hidden, Tally()
-        self.is_over = self.has_merged = self.reads_the_clock = False
+        self.path, self.hidden, self.tally = Path(concessions.follows), hidden, Tally()
+        self.is_over = self.has_merged = self.has_array_subclass = self.reads_the_clock = False
         self.guards: list[Guard] = []
         self.mirrors: list = []
         self.attributes: dict[int, Any] = {}  # the mirror of each twin, by its id
@@ -81,7 +88,8 @@ class Trace:
     def run[T](self, body: Callable[[], T]) -> T:
         outer, _local.trace = _local.trace, self
         seeds = randomness.global_seeds()
-        with detour(), self.path.taken(), REFUSALS.collecting() as refusals, counting():
+        entering = ownership.enters_scipy.set(self.concessions.enters_scipy)
+        with entering, detour(), self.path.taken(), REFUSALS.collecting() as refusals, counting():
             try:
                 result = body()
             except Exception as error:
@@ -90,10 +98,10 @@ class Trace:
             finally:
                 _local.trace, self.is_over = outer, True
         failures.raise_swallowed(refusals)
-        for site, joiner in self.joins:
-            if not joiner.is_still_right():
-                raise self.set_apart(site)
-        if self.must_part:  # a bare `except` took it
+        for site in [site for site, joiner in self.joins if not joiner.is_still_right()]:
+            self.concessions.apart.add(site)
+            self.set_apart(site)
+        if self.must_part:  # even if a bare `except` took the signal
             raise Apart
         if seeds != randomness.global_seeds() or any(x.has_drawn() for x, _ in self.watched):
             self.path.distrust("it draws random numbers")

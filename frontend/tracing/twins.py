@@ -7,14 +7,18 @@ import types
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import numpy as np
+
 from derivant.arrays import frames
-from derivant.tracing import arms, libraries, merged_loops, ownership, scalars, sources
+from derivant.tracing import arms, guards, libraries, merged_loops, ownership, scalars, sources
+from derivant.tracing.array_subclasses import Subclassed
 from derivant.tracing.branch_syntax import LOOPS, RUNTIME
 from derivant.tracing.guards import Guard
 from derivant.tracing.mirrors import MISSING, AttributeMirror, Mirror, SlotMirror, watched_dict
 from derivant.tracing.trace import Trace
 
-_READS_A_FILE = {"read_text", "read_bytes"}  # methods of paths, which have no stand-ins
+# Methods of paths and dates, which have no stand-ins.
+_ASK_THE_WORLD = {"read_text", "read_bytes", "now", "utcnow", "today"}
 _KEPT_METHODS = {"__init_subclass__", "__class_getitem__", "__getattribute__", "__del__"}
 
 
@@ -64,8 +68,11 @@ def _of_cell(trace: Trace, cell: types.CellType) -> types.CellType:
 
 def _prepare(trace: Trace, scope: Namespace, code: types.CodeType) -> None:
     for part in ownership.codes_in(code):
-        if not _READS_A_FILE.isdisjoint(part.co_names):
-            trace.path.distrust("it may read a file")
+        if (
+            asking := _ASK_THE_WORLD.intersection(part.co_names)
+            and frames.methods_called(part) & _ASK_THE_WORLD
+        ):
+            trace.path.distrust(f"it may call {min(asking)}")
         trace.path.has_handlers |= bool(frames.handled_ranges(part))
         if not part.co_flags & inspect.CO_OPTIMIZED:  # a class body reads the dict's storage
             for name in part.co_names:
@@ -163,6 +170,18 @@ def has_twin(kind: type) -> bool:
     )
 
 
+def is_array_subclass(kind: type) -> bool:
+    return issubclass(kind, np.ndarray) and ownership.is_users_class(kind)
+
+
+def of_array(trace: Trace, real: np.ndarray) -> Any:
+    """An instance of a subclass of `ndarray`, over a constant tensor."""
+    trace.guards.append(guards.of_array(plain := np.asarray(real)))
+    twin = trace.once(type(real), of_class)._over(libraries.lift(plain, is_outside=True))
+    trace.later(Mirror.load_all, AttributeMirror(trace, real, vars(twin)))
+    return twin
+
+
 def of_class(trace: Trace, kind: type) -> type:
     """A subclass whose methods are copies, and which reports the attributes that are read."""
     mirror = _ClassMirror(trace, kind, {})
@@ -190,10 +209,17 @@ def of_class(trace: Trace, kind: type) -> type:
     # A first base keeps the user's __init_subclass__ from hearing of the twin.
     quiet = type("Quiet", (), {"__slots__": (), "__init_subclass__": lambda _: None})
     bases = [trace.once(base, of_class) for base in kind.__bases__ if has_twin(base)]
+    if issubclass(kind, np.ndarray):
+        del members["__getattribute__"], members["__slots__"]
+        own = [x for x in kind.__bases__ if has_twin(x) or is_array_subclass(x)]
+        bases = [trace.once(base, of_class) for base in own]
+        bases += [] if any(map(is_array_subclass, own)) else [Subclassed]
+    else:
+        bases = [kind, *bases]
     meta: Any = trace.once(type(kind), of_class) if has_twin(type(kind)) else type(kind)
     # The user's metaclass does not hear of it either.
     create: Any = abc.ABCMeta.__new__ if issubclass(meta, abc.ABCMeta) else type.__new__
-    mirror.twin = create(meta, kind.__name__, (quiet, kind, *bases), members)
+    mirror.twin = create(meta, kind.__name__, (quiet, *bases), members)
     type.__setattr__(mirror.twin, "__abstractmethods__", vars(kind).get("__abstractmethods__", ()))
     if not ownership.is_native(kind):
         # A new attribute comes last. It may hide another, or be one that the function looked for.

@@ -131,3 +131,50 @@ def test_a_handler_cannot_run_for_one_row():
     assert_allclose(f(X**2), np.log(X**2))
     with pytest.raises(dv.DerivantError, match="except"):
         f(X)
+
+
+class Tagged(np.ndarray):
+    def __new__(cls, values, scale=1.0):
+        made = np.asarray(values).view(cls)
+        made.scale = scale
+        return made
+
+    def __array_finalize__(self, parent):
+        self.scale = getattr(parent, "scale", None)
+
+    def in_metres(self):
+        return np.asarray(self) * math.sqrt(self.scale**2)
+
+
+class Doubling(Tagged):
+    def __array_ufunc__(self, ufunc, method, *inputs, **options):
+        plain = [x.view(np.ndarray) if isinstance(x, Tagged) else x for x in inputs]
+        return Doubling(2 * super().__array_ufunc__(ufunc, method, *plain, **options), self.scale)
+
+
+class Options(dict):
+    def rate(self, t):
+        return math.sin(t) * self["k"]
+
+
+LENGTHS, DOUBLING, OPTIONS = Tagged(X, 1000.0), Doubling(X, 3.0), Options(k=2.0)
+
+
+def recursive(t):
+    return t if t < 1 else recursive(t / 2) + recursive(t / 3)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: np.sin(Tagged(x, 2.0)[1:] + 1).reshape(2, 1).in_metres().ravel(),
+        lambda x: (x * LENGTHS).in_metres() + isinstance(x * LENGTHS, Tagged),
+        lambda x: (x + DOUBLING).in_metres() + np.asarray(np.sum(Doubling(x))),
+        lambda x: OPTIONS.rate(x[0]),
+        lambda x: recursive(2.6 * x[2]),
+    ],
+)
+def test_subclasses_and_recursion(f):
+    differences = [(np.asarray(f(X + h)) - f(X - h)) / 2e-6 for h in 1e-6 * np.eye(3)]
+    assert_allclose(dv.jit(f)(X), f(X))
+    assert_allclose(dv.jacobian(f)(X), np.stack(differences, -1), rtol=1e-6, atol=1e-6)
