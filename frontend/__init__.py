@@ -9,6 +9,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from derivant import numpy_api
+from derivant.arrays import memory_order
 from derivant.arrays.surface import services
 from derivant.backends import devices
 from derivant.backends.named_memory import (
@@ -65,6 +66,7 @@ if TYPE_CHECKING:
 services.numpy_api, services.vmap, services.while_loop = numpy_api, vmap, while_loop
 services.operate, services.check_index = operators.operate, handlers.check_index
 services.routed = routed
+services.memory_order = memory_order
 services.display = lambda: importlib.import_module("derivant.display")
 
 # Names whose modules are slow to import, and so are loaded on first use.

@@ -195,6 +195,8 @@ class Tensor(KnownValue):
         if self.is_list and type(key) is slice and not frames.is_ours(frames.asker()):
             return Tensor(self.place.read(region)).as_list()
         result = Tensor(self.place.read(region)) if is_copy else self.window(region)
+        if is_copy and result.ndim > 1 and not self.sparse:
+            result = services.memory_order.indexed(result, entries, self.ndim)
         result.is_list = self.is_list and type(key) is int
         return result.sparse_like(self)
 

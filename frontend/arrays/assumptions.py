@@ -17,9 +17,10 @@ import numpy as np
 from derivant.arrays.records import INDICES, UnknownValue
 from derivant.backends import compile_graph
 from derivant.computations import build, singular
+from derivant.computations.checkpoints import dependents
 from derivant.computations.evaluate import extend
 from derivant.computations.loops import index_checks
-from derivant.computations.nodes import Node, Variable, walk
+from derivant.computations.nodes import Node, Tag, Variable, walk
 from derivant.expressions import functions as fn
 from derivant.expressions.errors import SourceLine, user_line
 from derivant.expressions.formula import INDEX
@@ -145,6 +146,21 @@ class Path:
             rest = conditions[len(conditions) // 2 * 2 :]
             conditions = [build.apply(fn.bitwise_and, *pair) for pair in pairs] + rest
         return conditions[0]
+
+    def tie(self) -> Node | None:
+        """A test that the path rests on, of differentiated values which are exactly equal at hand.
+
+        The code for such a special case need not have the derivative of the general one.
+        """
+        order = walk(self.assumed)
+        moving = dependents(order, [x for x in order if isinstance(x, Tag)])
+        for x in walk(self.assumed, lambda x: x.dtype.kind == "f"):
+            is_test = x.function in (fn.equal, fn.not_equal, fn.cast) and x.dtype.kind == "b"
+            if is_test and x in moving and x.operands[0].dtype.kind == "f":
+                first, second, *_ = *x.operands, x.literal(0, x.operands[0].dtype)
+                if first is not second and np.any(self.at_hand(first) == self.at_hand(second)):
+                    return x
+        return None
 
     def unmet(self, checked: list[Node]) -> Exception | None:
         """The error of the first requirement that fails at hand, in any row or step."""

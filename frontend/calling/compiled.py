@@ -17,13 +17,13 @@ import numpy as np
 from derivant import tracing, trees
 from derivant.backends import Program
 from derivant.calling import nans, programs
-from derivant.calling.shortcuts import clean, mismatch
+from derivant.calling.shortcuts import clean, mismatch, turned_order
 from derivant.calling.specialisation import Specialisation
 from derivant.calling.traced import Traced
 from derivant.expressions.detours import detours
 from derivant.expressions.errors import DerivantError
 from derivant.expressions.timing import collectors, span
-from derivant.numpy_api.labelled import is_labelled
+from derivant.numpy_api.pandas_objects import is_labelled
 from derivant.tensor import Tensor, as_tensor, holds_tensor
 from derivant.tracing.trace import Concessions
 
@@ -342,10 +342,10 @@ class _Labels:
 
 
 def _container(leaf: Any, array: np.ndarray) -> Any:
-    """What else decides how a leaf behaves: a list, a 0-d array and a series have their ways."""
+    """What else decides how a leaf behaves: being a list, its labels, or its order in memory."""
     kind = type(leaf)
     if kind is np.ndarray:
-        return None if array.shape else kind
+        return turned_order(leaf) if array.shape else kind
     return kind if kind is list else _Labels(leaf.index) if is_labelled(leaf) else None
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from derivant import trees
+from derivant.arrays import memory_order
 from derivant.arrays.constants import graph_dtype
 from derivant.computations.evaluate import evaluate
 from derivant.tensor import as_tensor
@@ -32,6 +33,14 @@ def clean(leaf: Any) -> np.ndarray:
     if array.dtype == object or type(array) not in (np.ndarray, np.memmap):
         array = evaluate(as_tensor(leaf).node)
     return np.require(array, graph_dtype(array.dtype), ["C", "A", "E"])
+
+
+def turned_order(leaf: Any) -> tuple[int, ...] | None:
+    """The order of an array's axes in memory, unless it is C's."""
+    if type(leaf) is not np.ndarray or leaf.ndim < 2 or leaf.flags.c_contiguous:
+        return None
+    order = tuple(memory_order.order_of(leaf))
+    return None if order == tuple(range(leaf.ndim)) else order
 
 
 def mismatch(*arguments: Any) -> Any:
@@ -83,6 +92,8 @@ class _Writer(Source):
         else:
             same = f"type({place}) is {{0}} and {place}.shape == {{1}} and {place}.dtype == {{2}}"
             self.check(same, np.ndarray, array.shape, array.dtype)
+            if array.ndim > 1:
+                self.check(f"{{0}}({place}) == {{1}}", turned_order, self.owner.orders[k])
         if k in self.owner.pinned and array.shape:
             self.check(f"{{0}} == {{1}}({place}).data", bytearray(array.tobytes()), clean)
         elif k in self.owner.pinned:
@@ -123,7 +134,7 @@ def to_arrays(owner: Specialisation, arrays: Sequence[np.ndarray]) -> Callable[.
 def to_result(owner: Specialisation, arrays: Sequence[np.ndarray]) -> Callable[..., Any]:
     """From the arguments to the result, through a native function that checks arrays itself."""
     direct = owner.program.direct
-    if direct is None or not (writer := writer_for(owner)):
+    if direct is None or any(owner.orders) or not (writer := writer_for(owner)):
         return mismatch
     for k, (array, kind) in enumerate(zip(arrays, owner.kinds)):
         if k in owner.pinned or not (array.shape or (kind in _FLOATS and owner.is_double)):

@@ -60,6 +60,7 @@ class Specialisation:
         run, path = traced.run, traced.run.path
         self.form, self.pinned, self.kinds = traced.form, traced.pinned, traced.kinds
         self.guards, self.result_form, self.granted = traced.guards, run.result_form, traced.granted
+        self.orders = [*map(shortcuts.turned_order, traced.leaves)]
         self.doubt, self.assumed = path.doubt, list(path.assumed.values())
         self.may_diverge = bool(path.assumed or path.errors or traced.has_merged) or (
             path.has_handlers and bool(run.checked)

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from derivant import tracing, trees
+from derivant.arrays import memory_order
 from derivant.arrays.records import INDICES
 from derivant.computations import build
 from derivant.computations.nodes import Node, Variable
 from derivant.expressions.errors import DerivantError
 from derivant.expressions.interning import uncollected
 from derivant.expressions.timing import span
-from derivant.numpy_api.labelled import Labelled, is_labelled
+from derivant.numpy_api.pandas_objects import Labelled, is_labelled
 from derivant.optimize.pipeline import values_only
 from derivant.optimize.sparsity import pattern_variables
 from derivant.tensor import Tensor
@@ -48,7 +49,7 @@ class _Run:
             return array.copy().tolist() if kind in (int, list) else array.copy()[()]
         tensor = Tensor(self.inputs[k], weak=kind in (int, float))
         tensor.is_list, tensor.is_allocated = kind is list, kind is np.ndarray
-        return tensor
+        return memory_order.like(tensor, leaf) if kind is np.ndarray else tensor
 
     def _body(self) -> None:
         function, leaves = self.call.function, map(self._argument, range(len(self.inputs)))
@@ -115,6 +116,13 @@ class Traced:
                 if failures.cause(error) is error:
                     raise error from error.__cause__
                 raise failures.cause(error).with_traceback(error.__traceback__) from None
+            if self.granted.enters_scipy and (tie := run.path.tie()):
+                raise DerivantError(
+                    "SciPy's code treats these very values as a special case, whose derivative "
+                    "may not be the function's.",
+                    "Call it through dv.external, with a derivative rule.",
+                    tie.line,
+                )
             patterns = [pattern_variables(y.node) for y in run.outputs if y.sparse]
             if patterns and run.path.assumed and not self.granted.covers:
                 self.granted.covers = True

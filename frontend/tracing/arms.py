@@ -250,7 +250,7 @@ def merging(test: Any, site: Hashable, ends_loop: bool = False) -> Trace | None:
     """The trace, if it is to run both arms."""
     if type(test) is bool or (trace := current()) is None or site in trace.concessions.apart:
         return None
-    if trace.open_sites.count(site) > _MAX_RECURSION:
+    if trace.must_part or trace.open_sites.count(site) > _MAX_RECURSION:
         raise trace.set_apart(site)
     follows = (
         ends_loop and not trace.concessions.covers and trace.path.at_hand(test.node) is not None

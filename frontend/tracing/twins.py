@@ -68,10 +68,8 @@ def _of_cell(trace: Trace, cell: types.CellType) -> types.CellType:
 
 def _prepare(trace: Trace, scope: Namespace, code: types.CodeType) -> None:
     for part in ownership.codes_in(code):
-        if (
-            asking := _ASK_THE_WORLD.intersection(part.co_names)
-            and frames.methods_called(part) & _ASK_THE_WORLD
-        ):
+        is_named = not _ASK_THE_WORLD.isdisjoint(part.co_names)
+        if is_named and (asking := _ASK_THE_WORLD & frames.methods_called(part)):
             trace.path.distrust(f"it may call {min(asking)}")
         trace.path.has_handlers |= bool(frames.handled_ranges(part))
         if not part.co_flags & inspect.CO_OPTIMIZED:  # a class body reads the dict's storage

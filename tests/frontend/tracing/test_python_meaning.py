@@ -1,6 +1,7 @@
 """Python's numbers, lists, type tests and handlers mean what they mean without tracing."""
 
 import contextlib
+import copy
 import functools
 import math
 from collections.abc import Iterable
@@ -9,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy.spatial import distance
 
 import derivant as dv
 
@@ -31,6 +33,12 @@ def copies(p):
 def stores(p, t):
     p[0] = t
     return p[0] * p[1]
+
+
+def fills_through_a_flat_view(A):
+    y, z = np.zeros_like(A), A[:, [1, 0]]
+    y.ravel("F")[1] = z.ravel("F")[1] = 5
+    return y + z
 
 
 def matches(x):
@@ -94,6 +102,7 @@ CASES = [
         lambda a, b: (a * b).std() + (a + b).sum(),
         [(pd.Series(X), pd.Series(X, [2, 0, 1])), (X, X), (pd.Series(X), pd.Series(X, [1, 2, 3]))],
     ),
+    (fills_through_a_flat_view, [(np.eye(2),), (np.eye(2).T,)]),
     (stores, [([1, 3], 0.5)]),
     (matches, [(X,), (1.0,), (1,)]),
     (dispatched, [(X,), (1.0,)]),
@@ -117,8 +126,7 @@ CASES = [
 def test_as_in_python(f, calls, backend):
     compiled = dv.jit(f)
     for args in calls * 2:
-        found = compiled(*args)
-        assert_allclose(found, f(*[x.copy() if hasattr(x, "copy") else x for x in args]))
+        assert_allclose(compiled(*args), f(*copy.deepcopy(args)))
 
 
 def test_the_derivative_of_a_handler():
@@ -171,10 +179,11 @@ def recursive(t):
         lambda x: (x * LENGTHS).in_metres() + isinstance(x * LENGTHS, Tagged),
         lambda x: (x + DOUBLING).in_metres() + np.asarray(np.sum(Doubling(x))),
         lambda x: OPTIONS.rate(x[0]),
+        lambda x: distance.mahalanobis(x, 0 * X, np.eye(3) + 1),
         lambda x: recursive(2.6 * x[2]),
     ],
 )
-def test_subclasses_and_recursion(f):
+def test_subclasses_scipys_source_and_recursion(f):
     differences = [(np.asarray(f(X + h)) - f(X - h)) / 2e-6 for h in 1e-6 * np.eye(3)]
     assert_allclose(dv.jit(f)(X), f(X))
     assert_allclose(dv.jacobian(f)(X), np.stack(differences, -1), rtol=1e-6, atol=1e-6)

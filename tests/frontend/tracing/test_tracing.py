@@ -180,7 +180,7 @@ def mismatches(x):
 
 
 def is_unsupported_in_scipy(x):
-    return scipy.linalg.logm(np.diag(x))  # here
+    return scipy.linalg.qz(np.diag(x), np.eye(3))  # here
 
 
 def is_unsupported(x):
@@ -202,7 +202,7 @@ def is_unsupported(x):
         (is_complex, "imaginary part"),
         (mismatches, "broadcast"),
         (is_unsupported, "unique"),
-        (is_unsupported_in_scipy, "logm cannot"),
+        (is_unsupported_in_scipy, "qz"),
     ],
 )
 def test_errors_name_the_line_and_the_way_out(f, advice):
