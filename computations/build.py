@@ -106,7 +106,7 @@ def gather(source: Node, index: IndexMap, shape: Shape) -> Node:
         return source
     if isinstance(source, Gather):
         composed = compose(source.index, source.shape, index)
-        # A reshape that splits axes stays, so that slices of a grid remain boxes.
+        # Composing with a reshape that splits axes would hide that a slice of a grid is a box.
         splits = any(entry.is_affine and len(entry.axes) > 1 for entry in source.index)
         if not splits or all(len(entry.axes) < 2 for entry in composed):
             return gather(source.source, composed, shape)
@@ -125,7 +125,7 @@ def scatter(source: Node, index: IndexMap, shape: Shape) -> Node:
     if len(read) < source.ndim:
         source = total(source, [a.position for a in axes_of(source.shape) if a not in read])
         return scatter(source, substitute(index, renumbering(read)), shape)
-    # Masks shrink this way; values stay scatters, by which their structure is known.
+    # A mask is scattered once and broadcast. A value is not, as its scatter gives its sparsity.
     if (
         source.dtype == BOOL
         and isinstance(source, Gather)

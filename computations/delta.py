@@ -75,7 +75,7 @@ def _pull(
         return pull(node, delta, wanted, tail)
     if isinstance(node, Part):
         return [[term._replace(index=(fixed(node.position), *term.index)) for term in delta]]
-    # Terms that meet at a broadcast are summed over it separately, which keeps them products.
+    # Terms are not merged at a broadcast: each is summed alone, and so stays a matrix product.
     if not (isinstance(node, Gather) and node.size > node.source.size):
         delta = _tidy(delta, node, tail)
     results: list[Terms] = [[] for _ in wanted]

@@ -21,7 +21,7 @@ def admit(entries: int, entry_bytes: int, what: str, node: Node | None = None) -
     needed = entries * entry_bytes
     if needed > 2**28 and needed > _memory_bytes():
         culprits = [part for part in walk([node]) if part.size >= node.size] if node else []
-        # Broadcasts and diagonals have the shape, but not the entries.
+        # Blame a broadcast or a diagonal last: it has the shape, but takes no memory.
         culprits.sort(key=lambda part: isinstance(part, Gather | Scatter))
         raise DerivantError(
             f"{what} has {entries:,} entries and needs {needed / 2**30:,.0f} GiB, "

@@ -21,7 +21,7 @@ from derivant.computations.terms import Term, Terms
 from derivant.expressions.index import Shape, axes_of, identity, ravel, unravel
 from derivant.expressions.tables import tabulate
 
-# Fewer columns than this go through as they are, and so does a pattern with more entries.
+# Columns are coloured only if there are this many, and their pattern has at most so many entries.
 _MIN_PACKED = 8
 _MAX_PATTERN = 2**25
 # A pattern that still grows after this many steps counts as full.

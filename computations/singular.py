@@ -194,7 +194,7 @@ class Hazards:
             return None
         ties = [tie for x in node.operands if x in self.jumps if (tie := self._jump(x, node))]
         if self.is_in_doubt(node):
-            ties.append(_kink(node))
+            ties.append(self._double_kink(node))
         doubts = [fn.doubtful(Formula(_any(ties))).expression] if ties else []
         if node.function is fn.where and node.operands[0] in self.jumps:
             condition, a, b = map(Formula, node.operands)
@@ -203,6 +203,14 @@ class Hazards:
                     fn.outside(condition if b.number == b.number else ~condition).expression
                 )
         return Formula(_any(doubts)) if doubts else None
+
+    def _double_kink(self, node: Map) -> Node:
+        """Its kink; or, right after a lone one, as in `clip`, where the two coincide."""
+        inner, *others = [x for x in node.operands if x in self.bent] or [node]
+        is_lone = _is_kink(inner) and not self.is_in_doubt(inner)
+        if isinstance(inner, Map) and is_lone and not others and node.function is not fn.copysign:
+            return build.apply(fn.bitwise_and, _kink(node), _kink(inner))
+        return _kink(node)
 
     def _jump(self, root: Node, user: Map) -> Node | None:
         """Where `root` is at a jump that matters to its `user`."""

@@ -163,7 +163,7 @@ def _best_order(node: Reduction, uses: Counter[Node], waiting: set[Node] | None)
         return node
     cost, plain = _reordered(node, lambda _: False, waiting)
     deep_cost, deep = _reordered(node, lambda part: uses[part] <= 1, waiting)
-    # Reaching into other products must pay clearly, as it gives up the user's own grouping.
+    # Regrouping across nested products overrides the user's brackets, so it must save a lot.
     return (
         deep() if deep_cost < cost - 0.3 * min(cost, source.size) and source.size > 64 else plain()
     )
@@ -174,7 +174,7 @@ _PRODUCT_LIKE = (fn.multiply, fn.negative, fn.mask)
 
 def order_contractions(roots: Sequence[Node]) -> list[Node]:
     """Turn each contraction into a tree of products of two factors, in a cheap order."""
-    # A symmetric product becomes an opaque call, so it waits until its readers could open it.
+    # X.T @ X becomes a library call last, since a product that reads it cannot regroup a call.
     waiting: set[Node] = set()
     roots = _ordered(roots, lambda node, result, uses: _best_order(result, uses, waiting))
     if not waiting:

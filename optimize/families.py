@@ -22,7 +22,7 @@ _MAX_ROLES = 7
 _MIN_ADDENDS = 4
 # A larger constant, or array that a loop fills, is data rather than a value inside the loop.
 _MAX_SMALL = 81
-# Their last operand must stay a number, for their formula to stay simple.
+# Members must share the last operand of these, since a known exponent or length makes less code.
 _WITH_SETTING = (fn.power, fn.wrap_index)
 
 
@@ -129,7 +129,7 @@ class Families:
                 self.members.append([])
             self.members[number].append(node)
             self._anchors[node] = self._anchor(node)
-        # In the order of what they read, a stencil's members are a fixed step apart.
+        # Sorted by where they read, a stencil's members have an affine index, and need no table.
         for members in self.members:
             if len({self._anchors[node] for node in members}) == len(members):
                 members.sort(key=self._anchors.__getitem__)

@@ -90,7 +90,7 @@ def _remake_each(roots: Sequence[Node], close: Closer) -> list[Node]:
 def _signatures(node: Scan) -> set[Hashable]:
     """A key for each carry, which loops share if their first steps compute it alike."""
     body = node.body
-    # Tokens are nodes here, so that interning compares whole histories.
+    # Each input is named by its operand, so that equal steps on equal operands are one node.
     names = [Variable((), "", x.shape, x.dtype, y) for x, y in zip(body.inputs, node.operands)]
     updates = build.rewrite(body.outputs[: body.carries], replaced=dict(zip(body.inputs, names)))
     return {(node.length, node.reverse, *pair) for pair in zip(names, updates)}

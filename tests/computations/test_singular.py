@@ -338,3 +338,22 @@ def test_python_branches_at_a_singular_point(native_backend):
 
     np.testing.assert_allclose(J(exponential)(np.zeros(3)), TURN)
     assert dv.jit(named)(0.0) == 1
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_ordinary_ties_need_no_slow_path(native_backend, monkeypatch):
+    def potential(x):
+        r = norm(x[:, None] - x, axis=-1)
+        return np.sum(np.where(r > 0, 1 / r, 0))
+
+    def network(w):
+        return np.sum(np.maximum(np.maximum(A @ w, 0) @ A, 0) + abs(w) + np.clip(w + 1, -1, 1))
+
+    monkeypatch.delattr(settling, "_Approach")
+    np.testing.assert_allclose(g(potential)(A), slope(potential)(A), 1e-8)
+    np.testing.assert_allclose(g(network)(np.zeros(3)), 4.5)
+    assert not settling.singular.is_marked(g(lambda w: np.sum(abs(w) + np.exp(w))).program(P).graph)
+
+
+def test_a_stopped_test_is_no_patch(native_backend):
+    assert g(lambda x: np.where(dv.stop_gradient(x) == 0, 5, x))(0.0) == 0
