@@ -18,7 +18,7 @@ from derivant.computations.nodes import (
     visiting,
     walk,
 )
-from derivant.computations.singular import Hazards, Point, is_point, may_be_singular
+from derivant.computations.singular import MARKS, Hazards, Point, is_point, may_be_singular
 from derivant.computations.strategies import STRATEGIES, ByFormula, Casting
 from derivant.computations.terms import Terms
 from derivant.expressions.index import Shape, fixed
@@ -98,7 +98,7 @@ def _grids(nodes: Collection[Node], tail: Shape) -> list[Shape]:
 @contextmanager
 def _survey(outputs: Sequence[Node], inputs: Collection[Node]) -> Iterator[tuple[dict, Hazards]]:
     """The active nodes and their hazards. Loops and rules differentiated inside share its order."""
-    order = walk(outputs, inputs.__contains__)
+    order = walk(outputs, lambda node: node in inputs or node.function in MARKS)
     active = _active(order, inputs)
     is_derived = _is_derived.get() or any([is_point(x) and x not in inputs for x in active])
     token = _is_derived.set(is_derived)

@@ -50,12 +50,17 @@ inverse_gap = ScalarFunction(
 )
 
 
+def over_gap(gap: Formula, size: Formula) -> Formula:
+    """1 / gap, left to the slow path if it is too small beside values of that size."""
+    return _unless_noise(gap, size, 1) * inverse_gap(gap, size)
+
+
 def _over(x: Formula, gap: Formula, y: Node) -> Formula:
     """x / gap, or NaN if the gap is so small beside the values in y that this is noise."""
     values = abs(Formula(_first_row(y))).expression
     largest = build.reduce(fn.maximum, values, [values.ndim - 1])
     size = Formula(build.spread(largest, range(largest.ndim), x.expression.shape))
-    return x * (_unless_noise(gap, size, 1) * inverse_gap(gap, size))
+    return x * over_gap(gap, size)
 
 
 # The symmetric eigenproblem

@@ -211,15 +211,21 @@ def selecting(node: Reduction, k: int, hazards: Hazards) -> Maps:
     ]
 
 
+def _by_rule(rule: TangentRule, node: Node, inputs: Sequence[Node], k: int) -> Maps:
+    """A rule may have infinite factors anywhere, so it lies between two marks."""
+    before, after = (fn.moving(Formula(x), Formula(x)).expression for x in (inputs[k], node))
+    return [Scaling(before), ByFormula(rule, node, inputs, k), Scaling(after)]
+
+
 def library(node: Call, k: int, hazards: Hazards) -> Maps:
     """A routine is linear in its last operand, or states its tangent as a formula."""
     if node.routine.transposed and k == len(node.operands) - 1:
         return [AlongRows(node)]
-    return node.routine.tangent and [ByFormula(node.routine.tangent, node, node.operands, k)]
+    return node.routine.tangent and _by_rule(node.routine.tangent, node, node.operands, k)
 
 
 def custom(node: Custom, k: int, hazards: Hazards) -> Maps:
-    return [ByFormula(node.rule, node, node.operands[1:], k - 1)] if k else None
+    return _by_rule(node.rule, node, node.operands[1:], k - 1) if k else None
 
 
 STRATEGIES: dict[type, Strategy] = {

@@ -4,6 +4,8 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from derivant.arrays.pairs import Complex
+from derivant.computations import spectra
+from derivant.expressions.formula import Formula
 from derivant.numpy_api.complex_arrays import takes_complex
 from derivant.numpy_api.elementwise import floating, held_constant
 from derivant.numpy_api.on_host import Form, on_host
@@ -55,8 +57,11 @@ def _diagonal(a: Tensor) -> Tensor:
 
 def _over(x: Tensor, gap: Tensor, values: Tensor) -> Tensor:
     """x / gap, or NaN if the gap is so small beside the values that this is noise."""
-    noise = np.finfo(values.dtype).eps ** 0.5 * np.max(held_constant(abs(values)), -1, initial=0)
-    return x * (np.where(abs(gap) > noise[..., None, None], 1, np.nan).astype(noise.dtype) / gap)
+    if isinstance(gap, Complex):
+        return _over(x * gap.conj() / abs(gap), abs(gap), values)
+    size = np.max(held_constant(abs(values)), -1, initial=0)[..., None, None]
+    operands = [Formula(y.node) for y in np.broadcast_arrays(gap, size)]
+    return x * Tensor(spectra.over_gap(*operands).expression)
 
 
 def _mixing(x: Tensor, values: Tensor) -> Tensor:
@@ -99,7 +104,7 @@ def _svd_rule(results: list, points: list, steps: list) -> tuple:
         shorter, change = (u, du) if v.shape[-2] > k else (v, dv)
         turn = _phase_rate(shorter[..., 0, :], change[..., 0, :])
         du, dv = du + u * turn, dv + v * turn
-    ds = np.where(s == 0, 0, _diagonal(turned).real)
+    ds = np.sign(s) * _diagonal(turned).real
     return _completed(du, whole_u.shape), ds, adjoint(_completed(dv, whole_vh.mT.shape))
 
 

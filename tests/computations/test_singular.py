@@ -184,6 +184,7 @@ NEIGHBOURS = {
     "modulus": (H, lambda x: np.cos(np.hypot(x[0], x[1])), np.zeros(2), -np.eye(2)),
     "two ways": (g, lambda x: np.where(x[0] > x[1], 1, -1) * abs(x[1] - x[0]), [1, 1], [1, -1]),
     "finite": (g, lambda x: np.where(np.isfinite(y := np.expm1(x) / x), y, 1), 0.0, 0.5),
+    "hosted": (J, lambda p: sp.gammainc(0.5, T * p), 2.0, None),
     "cold": (H, lambda p: np.sum(p[0] * np.exp(-p[1] / T)), [0.5, 2], None),
     "steps": (
         g,
@@ -233,6 +234,7 @@ NEIGHBOURS = {
     ),
     "polar": (H, lambda F: polar(F)[0, 1], np.eye(2), None),
     "nearly repeated": (H, lambda F: polar(F)[0, 1], [[1 + 1e-6, 3e-7], [0, 1 + 2e-6]], None),
+    "singular vectors": (J, lambda F: (y := np.linalg.svd(F)).U @ y.Vh, np.eye(3), None),
     "always repeated": (J, lambda s: matrix_root(s * np.ones(3)), 0.0, None),
 }  # fmt: skip
 
