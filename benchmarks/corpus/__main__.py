@@ -13,9 +13,9 @@ import numpy as np
 
 import derivant as dv
 
-from . import engineering, geometry, statistics
+from . import assorted, engineering, geometry, statistics
 
-CASES = engineering.CASES | geometry.CASES | statistics.CASES
+CASES = engineering.CASES | geometry.CASES | statistics.CASES | assorted.CASES
 OUTCOMES = ("right", "refused", "wrong", "crashed", "slow")
 
 
