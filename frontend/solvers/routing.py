@@ -6,7 +6,7 @@ from typing import Any
 
 from derivant import tracing, trees
 from derivant.tracing.repetition import made_inside
-lazy from derivant.solvers import linear_systems
+lazy from derivant.solvers import linear_systems, quadrature, scalar_roots
 lazy from derivant.solvers.ode import ivp
 
 Function = Callable[..., Any]
@@ -18,6 +18,12 @@ _SOLVERS: dict[str, Callable[[], Function]] = {
     "scipy.sparse.linalg.spsolve": lambda: linear_systems.spsolve,
     "scipy.integrate.solve_ivp": lambda: ivp.solve_ivp,
     "scipy.integrate.odeint": lambda: ivp.odeint,
+    "scipy.integrate.quad": lambda: quadrature.quad,
+    "scipy.optimize.bisect": lambda: scalar_roots.bracketing("bisect"),
+    "scipy.optimize.brenth": lambda: scalar_roots.bracketing("brenth"),
+    "scipy.optimize.brentq": lambda: scalar_roots.bracketing("brentq"),
+    "scipy.optimize.newton": lambda: scalar_roots.newton,
+    "scipy.optimize.root_scalar": lambda: scalar_roots.root_scalar,
 }
 
 
