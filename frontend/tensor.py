@@ -29,6 +29,7 @@ from derivant.expressions.index import Shape, identity
 from derivant.optimize import sparsity
 
 PYTHON_DTYPES: dict[type, np.dtype] = {float: np.dtype(float), int: INDEX, bool: BOOL}
+_LIST_METHODS = {"append", "extend", "insert", "pop", "remove", "reverse", "index", "count"}
 _ARITHMETIC = {"__array_ufunc__", "__array_function__", "__array_wrap__", "__getitem__"} | {
     f"__{side}{name}__"
     for side in ("", "r")
@@ -76,6 +77,19 @@ class Tensor(KnownValue):
         self.is_list = True
         return self
 
+    def __getattr__(self, name: str) -> Any:
+        if name not in _LIST_METHODS or not self.is_list:
+            return super().__getattr__(name)
+
+        def method(*arguments: Any) -> Any:
+            _refuse_in_an_arm(f"`{name}` of a list argument")
+            result = getattr(items := list(self), name)(*arguments)
+            node = as_tensor(items).node
+            self._node, self._place, self._shape, self.dtype = node, None, node.shape, node.dtype
+            return result
+
+        return method
+
     def like(self, node: Node) -> Tensor:
         """Another value, which stands for the same type of Python object as this one does."""
         tensor = Tensor(node, self.sparse, self.weak)
@@ -104,6 +118,7 @@ class Tensor(KnownValue):
         return self._node if self._place is None else self._place.node
 
     def _reshape_in_place(self, shape: Any) -> None:
+        _refuse_in_an_arm("Setting an array's shape")
         view = self.reshape(shape)
         self._place, self._shape = view.place, view.shape
 
@@ -258,7 +273,7 @@ class Tensor(KnownValue):
         if position:
             element = self[only] if isinstance(only, tuple) else self.ravel()[only]
         else:
-            element = self.reshape(())
+            element = self.reshape(()) if self.shape else self
         node = element.node
         return evaluate(node).item() if node.is_static else Tensor(node, weak=True)
 
@@ -299,6 +314,9 @@ class Tensor(KnownValue):
                 return None
             if shown is None and not self.shape and self.dtype.kind in "iu":
                 shown = self.value("Text", "Pass it through static_argnums.")  # it may be a key
+            elif shown is None and not self.shape:  # Most often it is only printed.
+                path.has_formatted = True
+                shown = decided(self.node, "Text", "") if "t" in path.follows else None
             return shown if shown is None else shown.item() if self.weak else shown[()]
         return None
 
@@ -316,6 +334,11 @@ class Tensor(KnownValue):
 
     def _repr_latex_(self) -> str:
         return rf"$\displaystyle {services.display().latex(self.node)}$"
+
+
+def _refuse_in_an_arm(change: str) -> None:
+    if is_conditional():
+        raise Untraceable(f"{change} cannot depend on a traced test.", "Do it before the `if`.")
 
 
 def variable(name: str, shape: int | Sequence[int] = (), dtype: Any = np.float64) -> Tensor:

@@ -45,7 +45,7 @@ def everywhere(condition: Node) -> Node:
 class Path:
     """The way that one run of a function takes, for the arguments at hand.
 
-    `follows` are the kinds of dtype whose values the code may look at.
+    `follows` are the kinds of dtype whose values the code may look at, and "t" for floats as text.
     """
 
     def __init__(self, follows: str = "") -> None:
@@ -56,7 +56,10 @@ class Path:
         self.predicate: Node | None = None
         # Why this run says nothing about later calls, if that is so.
         self.doubt = ""
-        self._has_derivatives = self.has_handlers = self.tells_floats_apart = False
+        self.raised_at: list[SourceLine | None] = []
+        self._has_derivatives = self.has_handlers = self.has_formatted = self.tells_floats_apart = (
+            False
+        )
         self._values: dict[Node, Any] = {}
         self._floating: set[Node] = set()
         self._arguments: Mapping[Variable, Any] = {}
@@ -76,6 +79,11 @@ class Path:
         """Have the function traced again on the next call."""
         line = user_line()
         self.doubt = self.doubt or reason + (f" ({line})" if line and _current.get() else "")
+
+    def meet(self, error: Exception) -> None:
+        """A handler may take the error, and what follows is then right for this call alone."""
+        self.distrust(f"it met {type(error).__name__}")
+        self.raised_at.append(user_line())
 
     def at_hand(self, node: Node) -> np.ndarray | None:
         """Its value in this call. What varies in a loop or a batch has none."""
@@ -189,8 +197,7 @@ def require(condition: Node, error: Exception) -> None:
     path = current_path() or Path()
     condition = path.where_live(everywhere(condition))
     if (holds := path.at_hand(condition)) is not None and not holds:
-        # A handler may take it, and what follows is then right for this call alone.
-        path.distrust(f"it met {type(error).__name__}")
+        path.meet(error)
         raise error
     if not condition.is_static:
         mark = build.literal(_FIRST_MARK + len(path.errors), INDEX)

@@ -34,13 +34,15 @@ _FEW_PATHS = 3
 
 def _fresh(leaf: Any) -> Any:
     """A handle that the function may write to without changing its caller's value."""
-    return leaf if isinstance(leaf, int | float | np.generic) else copy.copy(as_tensor(leaf))
+    if isinstance(leaf, int | float | np.generic):
+        return leaf
+    return as_tensor(leaf).as_list() if type(leaf) is list else copy.copy(as_tensor(leaf))
 
 
 def _made_of(value: Any) -> Hashable:
     """Equal for functions that were made in the same way from the very same mutable things."""
     if isinstance(value, Compiled):
-        return _made_of(value._function), value._backend, frozenset(value._static)
+        return _made_of(value._function), value._backend, frozenset(value._static), value._covers
     if type(value) is tuple:
         return tuple(map(_made_of, value))
     if type(value) is functools.partial and not value.keywords:
@@ -181,8 +183,9 @@ class Compiled:
 
     def whole_program(self, /, *args: Any, **kwargs: Any) -> Program:
         """The same, if it serves all arguments of these shapes with no help from Python."""
-        self._covers, self._programs, self._shared = True, programs.Programs(), programs.Programs()
-        found = self._specialised(args, kwargs)
+        whole = Compiled(*self._recipe)
+        whole._covers = True
+        found = whole._specialised(args, kwargs)
         found.require_whole("An export")
         return found.built.explained
 
@@ -243,17 +246,23 @@ class Compiled:
         if chosen := first_of(x for x in own.versions(alike, arrays) if x.is_double):
             return chosen
         with self._locks.setdefault(os.getpid(), threading.RLock()):
-            shared = self._shared = self._shared or programs.shared(_made_of(self), self._origin)
+            shared = self._shared = programs.shared(_made_of(self), self._origin, self._shared)
             known = [*own.versions(signature, arrays), *shared.versions(signature, arrays)]
             if chosen := first_of(known):
                 own.add(signature, arrays, chosen[0])
                 return chosen
             pinned = own.pinned.get(signature) or shared.pinned.get(signature, [])
             # A `for` loop that keeps ending at another pass is unrolled to its end.
-            covers = self._covers or sum(bool(x.assumed) for x in {*known}) >= _FEW_PATHS
+            unrolls = sum(bool(x.assumed) for x in {*known}) >= _FEW_PATHS
             # What the last trace needed, this one most likely needs too.
             last = known[0].granted if known else Concessions()
-            granted = copy.replace(last, may_merge=True, covers=covers, apart=set(last.apart))
+            granted = copy.replace(
+                last,
+                may_merge=True,
+                unrolls=unrolls,
+                covers=self._covers or last.covers,
+                apart=set(last.apart),
+            )
             traced = Traced(self._function, form, leaves, arrays, pinned, granted)
             found = self._compile(traced, signature, arrays, [own, shared])
         try:

@@ -66,12 +66,14 @@ _kept: dict[Hashable, Programs] = {}
 _seen: dict[int, weakref.ref] = {}
 
 
-def shared(recipe: Hashable, origin: Any) -> Programs:
+def shared(recipe: Hashable, origin: Any, held: Programs | None = None) -> Programs:
     """The programs of all functions made from `origin` in this way, as by `dv.grad` in a loop."""
     if timing.collectors or is_recording():  # They are there to watch it compile.
         return Programs()
     key = recipe, choice.resident.get(), *map(os.environ.get, _SETTINGS)
     found, owner = _alive.get(key), getattr(origin, "__self__", origin)
+    if found and found is held:  # the same transformed function asks again
+        return found
     if found or ((seen := _seen.get(hash(key))) and seen() is owner):
         found = found or _alive.setdefault(key, Programs())
         _remember(_kept, key, found, _MAX_RECENT)

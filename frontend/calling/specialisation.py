@@ -67,7 +67,8 @@ class Specialisation:
         )
         self.free = [k for k in range(len(run.inputs)) if k not in self.pinned]
         sparse = [y.sparse for y in run.outputs] + [False] * bool(self.assumed)
-        if any(sparse) and self.assumed:
+        self._forks = self.assumed + path.raised_at
+        if any(sparse):
             self.require_whole("A sparsity pattern")
         nodes = optimize.reroll(run.nodes)
         new = Built([run.inputs[k] for k in self.free], nodes, sparse, run.checked)
@@ -95,12 +96,12 @@ class Specialisation:
 
     def require_whole(self, what: str) -> None:
         """Refuse, unless it holds for all values of its arguments."""
-        if self.assumed:
+        if self._forks:
             raise DerivantError(
                 f"{what} must cover every path, but the path taken here depends on traced values.",
                 "Choose with np.where, or give both arms of the `if` results of one shape and no "
                 "other effects. For a loop, use dv.while_loop.",
-                self.assumed[0],
+                self._forks[0],
             )
 
     def is_one_of_many(self) -> bool:

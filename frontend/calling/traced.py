@@ -146,6 +146,12 @@ class Traced:
             self.granted.lifts_arrays = True
         elif kind and kind not in self.granted.follows:
             self.granted.follows = "biuf"
+        elif (
+            run.path.has_formatted
+            and isinstance(error, ValueError | KeyError)
+            and "t" not in self.granted.follows
+        ):
+            self.granted.follows = "biuft"
         elif run.trace.has_array_subclass and not self.granted.lifts_subclasses:
             self.granted.lifts_arrays = self.granted.lifts_subclasses = True
             self._first = error

@@ -8,6 +8,7 @@ again, and there it follows the values at hand.
 import sys
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import nullcontext
+from functools import partial
 from types import FrameType, FunctionType, MethodType
 from typing import Any
 
@@ -16,7 +17,7 @@ import numpy as np
 from derivant.arrays import frames
 from derivant.arrays.assumptions import Untaken, negation, require
 from derivant.computations import build
-from derivant.computations.nodes import Node
+from derivant.computations.nodes import Node, origin
 from derivant.expressions import functions as fn
 from derivant.expressions.errors import DerivantError
 from derivant.tensor import Tensor, as_tensor
@@ -32,6 +33,7 @@ from derivant.tracing.trace import Trace, current, stand_in
 
 # A recursion that only the values would end is followed.
 _MAX_RECURSION = 4
+_MAX_OPERATIONS = 1500
 _YES, _NO = nullcontext(True), nullcontext(False)
 # What a function returns by reaching its end.
 NOTHING = object()
@@ -72,6 +74,8 @@ def item(items: Any, key: Any) -> Any:
 def callee(function: Any) -> Any:
     """What to call for a function that no mirror has handed out, such as a method of an enum."""
     inner = function.__func__ if type(function) is MethodType else function
+    if inner is Tensor.__array__:
+        return partial(stand_in(np.asarray), function.__self__)
     if type(inner) is not FunctionType or type(inner.__globals__) is not dict:
         return converter(function)
     if not is_users(inner.__globals__):
@@ -157,14 +161,19 @@ class _Fork:
         self.join = Joiner(test, around.is_old)
         # What each arm that has run left behind, or None if no call gets through it.
         self.ends: list[dict | None] = []
-        trace.has_merged = True
+        trace.has_merged, self._allowance = True, origin.allowance
+
+    def is_too_long(self) -> bool:
+        """Whether following it would save much work, on every call, and can be done."""
+        is_long = self._allowance - origin.allowance > _MAX_OPERATIONS
+        return is_long and self.ends != [None] and self.path.at_hand(self.test) is not None
 
     @property
     def _condition(self) -> Node:
         return negation(self.test) if self.ends else self.test
 
     def __enter__(self) -> bool:
-        self.trace.open_sites.append(self.site)
+        self.trace.forks.append(self)
         if self.ends != [None]:
             own = self._condition
             self.path.predicate = (
@@ -173,10 +182,11 @@ class _Fork:
         return True
 
     def __exit__(self, _: Any, error: BaseException | None, traceback: Any) -> bool:
-        self.trace.open_sites.pop()
+        self.trace.forks.pop()
         predicate, self.path.predicate = self.path.predicate, self.outer
         if error and (self.ends == [None] or not self._rules_out(error, predicate)):
             return False
+        _part_long_arms(self.trace, [] if error else [self])
         try:
             if self.around.has_other_changes():
                 raise Unjoinable
@@ -246,14 +256,29 @@ class _Fork:
         return joined
 
 
+def _part_long_arms(trace: Trace, forks: list[_Fork]) -> None:
+    if not trace.concessions.covers and (sites := [x.site for x in forks if x.is_too_long()]):
+        trace.concessions.long.update(sites)
+        raise trace.set_apart(None)
+
+
 def merging(test: Any, site: Hashable, ends_loop: bool = False) -> Trace | None:
     """The trace, if it is to run both arms."""
     if type(test) is bool or (trace := current()) is None or site in trace.concessions.apart:
         return None
-    if trace.must_part or trace.open_sites.count(site) > _MAX_RECURSION:
+    if (
+        site in trace.concessions.long
+        and not trace.concessions.covers
+        and trace.path.at_hand(test.node) is not None
+    ):
+        return None
+    if trace.must_part or [x.site for x in trace.forks].count(site) > _MAX_RECURSION:
         raise trace.set_apart(site)
+    _part_long_arms(trace, trace.forks)
     follows = (
-        ends_loop and not trace.concessions.covers and trace.path.at_hand(test.node) is not None
+        ends_loop
+        and not (trace.concessions.covers or trace.concessions.unrolls)
+        and trace.path.at_hand(test.node) is not None
     )
     return None if follows else trace
 

@@ -53,7 +53,7 @@ def rehearse(plain: Callable[..., Any], args: tuple, kwargs: dict) -> Any:
         return plain(*given[0], **given[1])
     except Exception as error:
         path.require_live()
-        path.distrust(f"it met {type(error).__name__}")
+        path.meet(error)
         raise
 
 

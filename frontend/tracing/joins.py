@@ -8,7 +8,9 @@ import numpy as np
 from derivant.arrays import pairs
 from derivant.arrays.assumptions import negation
 from derivant.arrays.storage import Storage
+from derivant.computations import build
 from derivant.computations.nodes import Node
+from derivant.expressions import functions as fn
 from derivant.tensor import Tensor
 from derivant.tracing.guards import same
 from derivant.tracing.mirrors import MISSING
@@ -91,6 +93,8 @@ class Joiner:
         widths = {x.dtype.itemsize for x in (a, b) if x.dtype.kind == "f" and not x.weak}
         if a.shape != b.shape or len(widths) > 1 or a.is_list != b.is_list:
             raise Unjoinable
+        if type(a) is type(b) is Tensor and a.dtype == b.dtype and not (a.shape or a.is_allocated):
+            return Tensor(build.apply(fn.where, self.test, a.node, b.node), weak=a.weak and b.weak)
         joined: Any = np.where(Tensor(self.test), a, b)
         if a.shape or (a.is_allocated and b.is_allocated):
             return joined.as_list() if a.is_list else joined

@@ -13,6 +13,7 @@ _LIBRARIES = frozenset(
     "derivant numpy scipy sympy mpmath pandas matplotlib dask distributed "  # noqa: SIM905
     "numba llvmlite jax torch pyopencl pytest _pytest IPython ipykernel tqdm rich loguru".split()
 )
+_STANDARD_FORMULAS = ("colorsys", "statistics")
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 # Whether SciPy's own Python code counts as the user's, for want of an implementation on tensors.
 enters_scipy = ContextVar("enters_scipy", default=False)
@@ -32,7 +33,7 @@ def is_users(scope: dict) -> bool:
     """Whether a module's code is traced into, as that of most installed packages is."""
     package, file = package_of(dict.get(scope, "__name__")), dict.get(scope, "__file__")
     if package in sys.stdlib_module_names:
-        return isinstance(file, str) and not _is_standard(file)
+        return package in _STANDARD_FORMULAS or (isinstance(file, str) and not _is_standard(file))
     return package not in _LIBRARIES or (package == "scipy" and enters_scipy.get())
 
 

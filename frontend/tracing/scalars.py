@@ -12,6 +12,7 @@ import numpy as np
 
 from derivant.arrays import frames
 from derivant.arrays.assumptions import require
+from derivant.computations import build
 from derivant.tensor import Tensor, as_tensor
 from derivant.tracing import handlers
 from derivant.tracing.array_subclasses import Subclassed
@@ -29,7 +30,7 @@ def _python(value: Any) -> Any:
     """A traced scalar as a Python number, whose precision is double."""
     if type(value) is not Tensor or value.size != 1:
         return value
-    return (value.astype(float) if value.dtype.kind == "f" else value).item()
+    return (value.astype(float) if value.dtype == np.float32 else value).item()
 
 
 def _scalar(x: Tensor) -> Tensor:
@@ -39,7 +40,9 @@ def _scalar(x: Tensor) -> Tensor:
 
 
 def _float(x: Any = 0.0, /) -> Any:
-    return _scalar(x).astype(float).item() if type(x) is Tensor else float(x)
+    if type(x) is not Tensor:
+        return float(x)
+    return Tensor(build.cast(_scalar(x).node, np.dtype(float))).item()
 
 
 def _int(*args: Any, **kwargs: Any) -> Any:

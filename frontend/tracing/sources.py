@@ -19,7 +19,8 @@ _INCIDENTAL = {"PUSH_NULL", "NOP", "EXTENDED_ARG", "NOT_TAKEN"}
 
 @lru_cache(maxsize=32)
 def _parsed(source: str) -> ast.Module:
-    return ast.parse(source)
+    with warnings.catch_warnings(action="ignore"):  # importing it has given them
+        return ast.parse(source)
 
 
 def _around(line: int, body: list[ast.stmt]) -> list[ast.stmt]:
@@ -51,7 +52,8 @@ def _operand(value: object) -> object:
 def _named_like(code: CodeType, module: ast.Module) -> list[CodeType]:
     flags = code.co_flags & __future__.annotations.compiler_flag
     ast.fix_missing_locations(module)
-    compiled = compile(module, code.co_filename, "exec", flags, dont_inherit=True)
+    with warnings.catch_warnings(action="ignore"):
+        compiled = compile(module, code.co_filename, "exec", flags, dont_inherit=True)
     place = code.co_name, code.co_firstlineno
     found = [x for x in codes_in(compiled) if (x.co_name, x.co_firstlineno) == place]
     return [x for x in found if ADDED not in x.co_varnames]
@@ -74,5 +76,4 @@ def with_merged_branches(code: CodeType) -> CodeType:
     """The code, rewritten if its source is at hand."""
     if "locals" in code.co_names:  # it would see the variables that the rewriting adds
         return code
-    with warnings.catch_warnings(action="ignore", category=SyntaxWarning):
-        return _rewritten(code, code.co_filename)
+    return _rewritten(code, code.co_filename)

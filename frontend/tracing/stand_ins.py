@@ -70,6 +70,9 @@ class Tracer(Trace):
                     self.stand_in(part)
         else:
             self.watch(value)
+        if self.merges and type(value) is np.ndarray and not self.concessions.lifts_arrays:
+            value = value.view()
+            value.flags.writeable = False  # an arm that is not taken must not write to it
         return libraries.lift(value, is_outside=True) if self.concessions.lifts_arrays else value
 
 

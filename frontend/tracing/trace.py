@@ -57,7 +57,10 @@ class Concessions:
     may_merge: bool = True
     apart: set = field(default_factory=set)
     # Whether that goes for long `for` loops too, which a traced value may cut short.
+    unrolls: bool = False
+    # Whether every path must be covered. If not, a branch with very long arms is followed.
     covers: bool = False
+    long: set = field(default_factory=set)
 
 
 class Trace:
@@ -66,7 +69,7 @@ class Trace:
     def __init__(self, concessions: Concessions | None = None, hidden: Collection = ()) -> None:
         self.concessions = concessions = concessions or Concessions()
         self.merges = concessions.may_merge and bool(concessions.follows)
-        self.open_sites: list[Hashable] = []  # the branches whose arms are running
+        self.forks: list = []  # the branches whose arms are running
         self.joins: list[tuple[Hashable, Any]] = []  # each merged site, with what joined its values
         # The site to set apart if this run fails, and whether it must fail for that site's sake.
         self.suspect: Hashable = None

@@ -235,6 +235,18 @@ def test_arms_that_cannot_be_joined_are_followed(f, backend):
         assert_allclose(both(x)[1], differences(f, x), atol=1e-6)
 
 
+def test_an_arm_that_is_not_taken_leaves_a_captured_array_alone():
+    negatives = np.zeros(1)
+
+    def f(x):
+        if x < 0:
+            negatives[0] += 1
+        return x
+
+    compiled = dv.jit(f)
+    assert [compiled(x) for x in (1.0, -1.0, 2.0, -3.0)] == [1, -1, 2, -3] and negatives[0] == 2
+
+
 def test_what_must_cover_every_path_is_refused_otherwise(tmp_path):
     for attempt in [
         lambda: dv.hessian(reshapes, sparse=True)(POINTS[0]),

@@ -103,6 +103,8 @@ CASES = [
         [(pd.Series(X), pd.Series(X, [2, 0, 1])), (X, X), (pd.Series(X), pd.Series(X, [1, 2, 3]))],
     ),
     (fills_through_a_flat_view, [(np.eye(2),), (np.eye(2).T,)]),
+    (lambda p: (p.append(p.pop(0) * 2), np.array(p))[1], [([1.0, 3.0],)]),
+    (lambda t: t * float(f"{t:.1f}"), [(1.26,), (2.0,)]),
     (stores, [([1, 3], 0.5)]),
     (matches, [(X,), (1.0,), (1,)]),
     (dispatched, [(X,), (1.0,)]),
@@ -132,6 +134,13 @@ def test_as_in_python(f, calls, backend):
 def test_the_derivative_of_a_handler():
     slope = dv.grad(handles(math.log, ValueError))
     assert [slope(2.0), slope(-1.0), slope(4.0)] == [0.5, -7, 0.25]
+
+
+def test_a_sparse_pattern_cannot_cover_a_handler():
+    jacobian = dv.jacobian(handles(lambda x: math.log(x[0]), ValueError), sparse=True)
+    assert jacobian(X).toarray().tolist() == [[2, 0, 0]]
+    with pytest.raises(dv.DerivantError, match="every path"):
+        jacobian(-X)
 
 
 def test_a_handler_cannot_run_for_one_row():
