@@ -81,8 +81,10 @@ def diffused(u):
     return u
 
 
+NEW_SIZE = "a new size of that"
 FIRST_RESULTS = {
     "gradient, n = 1,000": (dv.grad(energy), (1000,)),
+    NEW_SIZE: (dv.grad(energy), (1203,)),
     "sparse Jacobian, n = 1,000,000": (dv.jacobian(residual, sparse=True), (10**6,)),
     "100,000 scalar operations": (dv.jit(looped), (12_501,)),
     "their gradient": (dv.grad(looped), (12_501,)),
@@ -97,7 +99,11 @@ def time_first_result(name: str) -> None:
     import platformdirs  # noqa: F401  (imports are not counted)
     import psutil  # noqa: F401
 
+    import derivant.backends.native.execution  # noqa: F401
+
     fn, shape = FIRST_RESULTS[name]
+    if name == NEW_SIZE:
+        fn(np.full(1000, 0.5))
     x, start = np.full(shape, 0.5), time.perf_counter()
     fn(x)
     print(time.perf_counter() - start)
