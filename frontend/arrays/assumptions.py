@@ -54,6 +54,7 @@ class Path:
         self.errors: list[Exception] = []  # of each requirement
         # Inside the arms of merged `if` statements: when the code that is running counts.
         self.predicate: Node | None = None
+        self.is_repeating = False  # in the body of a `while` that has become a loop of the graph
         # Why this run says nothing about later calls, if that is so.
         self.doubt = ""
         self.raised_at: list[SourceLine | None] = []

@@ -92,7 +92,7 @@ class _Writer(Source):
         else:
             same = f"type({place}) is {{0}} and {place}.shape == {{1}} and {place}.dtype == {{2}}"
             self.check(same, np.ndarray, array.shape, array.dtype)
-            if array.ndim > 1:
+            if len(array.shape) > 1:
                 self.check(f"{{0}}({place}) == {{1}}", turned_order, self.owner.orders[k])
         if k in self.owner.pinned and array.shape:
             self.check(f"{{0}} == {{1}}({place}).data", bytearray(array.tobytes()), clean)

@@ -7,7 +7,7 @@ import numpy as np
 
 from derivant import tracing, trees
 from derivant.arrays import memory_order
-from derivant.arrays.records import INDICES
+from derivant.arrays.records import INDICES, UnknownValue
 from derivant.computations import build
 from derivant.computations.nodes import Node, Variable
 from derivant.expressions.errors import DerivantError
@@ -185,5 +185,6 @@ class Traced:
 
     def raise_unmet(self) -> None:
         """Raise what the function would have, in some row of a batch or step of a loop."""
-        if error := self.run.path.unmet(self.run.checked):
+        error = self.run.path.unmet(self.run.checked)
+        if error and not (self.has_merged and isinstance(error, UnknownValue)):  # following may do
             raise error from None

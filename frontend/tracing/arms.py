@@ -91,7 +91,7 @@ def is_taken() -> bool:
     return bool(trace.path.at_hand(trace.path.predicate))
 
 
-class _Surroundings:
+class Surroundings:
     """All that an arm can assign to, other than arrays: its variables and what they reach."""
 
     def __init__(self, trace: Trace, frame: FrameType | None, roots: list) -> None:
@@ -148,7 +148,7 @@ class _Fork:
     """A context that is entered twice, once for each arm. `dead` variables need no joining."""
 
     def __init__(
-        self, trace: Trace, test: Node, site: Hashable, around: _Surroundings, dead: tuple = ()
+        self, trace: Trace, test: Node, site: Hashable, around: Surroundings, dead: tuple = ()
     ) -> None:
         self.trace, self.path, self.site, self.around, self.dead = (
             trace,
@@ -289,7 +289,7 @@ def fork(test: Any, site: Hashable, names: tuple, dead: tuple, ends_loop: bool) 
         return (_YES, _NO) if test else (_NO, _YES)
     frame = sys._getframe(1)
     roots = [frame.f_locals.get(name) for name in names]
-    return (_Fork(trace, test.node, site, _Surroundings(trace, frame, roots), dead),) * 2
+    return (_Fork(trace, test.node, site, Surroundings(trace, frame, roots), dead),) * 2
 
 
 def choose(test: Any, first: Callable[[], Any], second: Callable[[], Any], site: Hashable) -> Any:
@@ -297,7 +297,7 @@ def choose(test: Any, first: Callable[[], Any], second: Callable[[], Any], site:
     if not (trace := merging(test, site)):
         return first() if test else second()
     results = [MISSING, MISSING]
-    both = _Fork(trace, test.node, site, _Surroundings(trace, None, [first, second]))
+    both = _Fork(trace, test.node, site, Surroundings(trace, None, [first, second]))
     for k, arm in enumerate((first, second)):
         with both:
             results[k] = arm()

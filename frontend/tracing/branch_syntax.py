@@ -142,8 +142,15 @@ class _Flags:
             template = f"while not {ended} and TEST:\n {ended} = {skipped} = False\n BODY"
             parts["TEST"] = node.test  # type: ignore[assignment]
         else:
+            sources = (
+                getattr(node.iter, "args", [node.iter])
+                if isinstance(node.iter, ast.Call | ast.Name)
+                else []
+            )
+            named = ", ".join(x.id for x in sources if isinstance(x, ast.Name))
             template = (
-                f"{items} = ITEMS\nfor {item} in {LOOPS}.until({items}, lambda: {ended}):\n"
+                f"{items} = ITEMS\n"
+                f"for {item} in {LOOPS}.until({items}, lambda: {ended}, {named}):\n"
                 f" if not {ended}:\n  {ended} = {skipped} = False\n  TARGET = {item}\n  BODY"
             )
             parts |= {"ITEMS": node.iter, "TARGET": node.target}  # type: ignore[dict-item]

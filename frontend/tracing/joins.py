@@ -35,8 +35,9 @@ def _is_numeric(value: Any) -> bool:
     )
 
 
-def _state(value: Any) -> list:
-    return nodes_of(value) if isinstance(value, Tensor) else [*items_of(value).values()]
+def state_of(value: Any) -> tuple:
+    """What changes when an array, a list or a dict is written to."""
+    return tuple(nodes_of(value) if isinstance(value, Tensor) else items_of(value).values())
 
 
 class Joiner:
@@ -45,11 +46,11 @@ class Joiner:
     def __init__(self, test: Node, is_old: Callable[[Any], bool]) -> None:
         self.test, self.is_old = test, is_old
         self._joined: dict[tuple[int, int], Any] = {}
-        self._shared: list[tuple[Any, list]] = []
+        self._shared: list[tuple[Any, tuple]] = []
 
     def is_still_right(self) -> bool:
         """A joined array is a copy, where Python would have had one of the two arrays itself."""
-        return all(same(tuple(_state(value)), tuple(state)) for value, state in self._shared)
+        return all(same(state_of(value), state) for value, state in self._shared)
 
     def __call__(self, a: Any, b: Any) -> Any:
         if b is MISSING or same(a, b):
@@ -59,13 +60,15 @@ class Joiner:
         if (key := (id(a), id(b))) not in self._joined:
             joined = self._join(a, b)
             self._joined[key] = joined, a, b
-            if old := [x for x in (a, b) if self._may_be_shared(x)]:
-                self._shared += [(x, _state(x)) for x in (joined, *old)]
+            old = [x for x in (a, b) if self._may_be_shared(x)]
+            # An array of integers would have rounded what is written to it.
+            if old or (getattr(a, "shape", ()) and a.dtype != b.dtype):
+                self._shared += [(x, state_of(x)) for x in (joined, *old)]
         return self._joined[key][0]
 
     def _may_be_shared(self, value: Any) -> bool:
         if isinstance(value, Tensor):
-            return bool(value.shape) and (
+            return bool(value.shape or value.is_allocated) and (
                 self.is_old(value) or not isinstance(value._place, Storage | None)
             )
         return isinstance(value, list | dict | np.ndarray) and self.is_old(value)

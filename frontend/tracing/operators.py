@@ -61,15 +61,16 @@ def _on_sequences(ufunc: np.ufunc, first: Any, second: Any) -> Any:
 
 def _require_no_overflow(ufunc: np.ufunc, first: Any, second: Any, result: Tensor) -> None:
     """Python's integers have no limit. Past 64 bits, the arguments must be known while tracing."""
-    if ufunc is np.multiply and any(
-        type(x) is int and abs(x) <= _SAFE_FACTOR for x in (first, second)
-    ):
+    path = current_path()
+    is_small = any(type(x) is int and abs(x) <= _SAFE_FACTOR for x in (first, second))
+    is_argument = not any(type(x) is Tensor and x.node.operands for x in (first, second))
+    if not path or (ufunc is np.multiply and is_small and is_argument and not path.is_repeating):
         return
     if ufunc is np.left_shift:
         ufunc, second = np.multiply, np.exp2(second)
     with np.errstate(all="ignore"):
         fits = as_tensor(abs(ufunc(as_tensor(first).astype(float), second)) < 2.0**62).node
-    if (path := current_path()) and path.at_hand(fits) is not None:
+    if path.is_repeating or path.at_hand(fits) is not None:
         way_out = "Compute it in floating point."
         require(fits, UnknownValue(result.node, "An integer of more than 64 bits", way_out))
 

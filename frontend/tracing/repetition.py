@@ -109,7 +109,7 @@ def repeated(step: Callable[..., Any]) -> Iterator[None]:
     for holder, before in zip(inside.holders, contents):
         after = items_of(holder)
         for key in changed_keys(before, after):
-            is_filled = before.get(key) is None and not isinstance(holder, list)
+            is_filled = before.get(key) is None and not isinstance(holder, list | types.CellType)
             if not is_filled or holds_tensor(after.get(key)):
                 raise _error(inside.names.get(id(holder), key))
         for key in [key for key, value in before.items() if id(value) in is_written]:

@@ -235,6 +235,55 @@ def test_arms_that_cannot_be_joined_are_followed(f, backend):
         assert_allclose(both(x)[1], differences(f, x), atol=1e-6)
 
 
+def swaps_buffers(x):
+    a, b = 4 * abs(x), np.zeros(3)
+    first = a
+    while a[0] > 1:
+        b[:] = 0.5 * a
+        a, b = b, a
+    return np.sum(a + first)
+
+
+def treats_the_first_pass_apart(x):
+    y, last = 4 * abs(x[0]), None
+    while y > 1:
+        y /= 2 if last is None else 3
+        last = 1.0
+    return y
+
+
+def leaves_an_iterator(x):
+    numbers = iter([1.0, 2.0, 3.0, 4.0])
+    for k in numbers:
+        if k * x[0] > 0:
+            break
+    return next(numbers, 9.0) * x[1]
+
+
+def writes_to_integers(x):
+    y = np.array([1, 2]) if x[0] > 0 else 2 * x[:2]
+    y[0] = 0.5
+    return y @ x[:2]
+
+
+@pytest.mark.parametrize(
+    "f", [swaps_buffers, treats_the_first_pass_apart, leaves_an_iterator, writes_to_integers]
+)
+def test_what_a_merge_would_get_wrong(f):
+    assert_allclose([*map(dv.jit(f), POINTS)], [*map(f, POINTS)])
+
+
+def test_an_integer_does_not_wrap_in_a_loop():
+    def power(x):
+        n = 1
+        while x > 1:
+            x, n = x - 1, 7 * n
+        return float(n)
+
+    f = dv.jit(power)
+    assert [f(3.0), f(41.0)] == [49, float(7**40)]
+
+
 def test_an_arm_that_is_not_taken_leaves_a_captured_array_alone():
     negatives = np.zeros(1)
 
