@@ -223,7 +223,7 @@ def _by_tangents(
     size = sum(x.size for x in chosen.values())
     directions, firsts = {}, accumulate([x.size for x in chosen.values()], initial=0)
     spans = {k: (first, x) for (k, x), first in zip(chosen.items(), firsts)}
-    given = {k: build.placeholder(x.shape, x.dtype) for k, x in chosen.items()}
+    given: dict[int, Node] = {k: build.placeholder(x.shape, x.dtype) for k, x in chosen.items()}
     for k, (first, x) in spans.items():
         units = np.eye(size, x.size, -first, x.dtype).reshape(size, *x.shape)
         directions[given[k]] = build.constant(units)

@@ -212,7 +212,7 @@ class Launcher:
         if isinstance(step, Kernel):
             return [] if self._can_share([step]) else [self._launch([step])]
         passes = self._most_operations(step) // max(operations_of(step.steps), 1)
-        condition = step.condition and self._view(BufferView(step.condition, 0, (), ()))
+        condition = self._view(BufferView(step.condition, 0, (), ())) if step.condition else None
         # Only from the host can a loop be interrupted while one inside it never ends.
         is_held_up = self.target.has_cheap_launches and any(x.condition for x in loops(step.steps))
         if not self._can_share([step]) or not passes or is_held_up:

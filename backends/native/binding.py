@@ -68,8 +68,8 @@ class Binding:
             if not shape and dtype == np.int64:
                 form.int = id(int)
         for k in watched:
-            form, (shape, dtype) = forms[len(module.inputs) + k], module.outputs[k]
-            form.finds_nan, form.size = nan_finder(dtype), math.prod(shape)
+            form, (extents, dtype) = forms[len(module.inputs) + k], module.outputs[k]
+            form.finds_nan, form.size = nan_finder(dtype), math.prod(extents)
         is_open = any(isinstance(x, HostLoop) and x.condition for x in every_action(module.actions))
         plan = Plan(
             inputs=len(module.inputs),

@@ -3,7 +3,7 @@
 import ctypes
 from ctypes import POINTER, Structure, c_char, c_double, c_int, c_int64, c_void_p
 from functools import cache
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy._core import _multiarray_umath as numpy_core  # type: ignore[attr-defined]
@@ -16,7 +16,7 @@ _VERSION, _ARRAY_TYPE, _RETURN, _NEW_FROM_DESCR = 0, 2, 76, 94
 
 
 class ObjectLayout(Structure):
-    _fields_: Any = (("header", c_char * (object.__basicsize__ - 8)), ("type", c_void_p))
+    _fields_: ClassVar[Any] = (("header", c_char * (object.__basicsize__ - 8)), ("type", c_void_p))
 
 
 class FloatLayout(ObjectLayout):

@@ -123,7 +123,7 @@ class OpenCLExecutable:
         def holds(condition: BlockView) -> int:
             byte, source = np.empty(1, BYTE), buffers[condition.block]
             cl.enqueue_copy(queue, byte, source, src_offset=condition.offset)
-            return byte[0]
+            return int(byte[0])
 
         for action in unrolled(self.module.actions, holds):
             if isinstance(action, LibraryCall):

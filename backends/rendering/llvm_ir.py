@@ -159,8 +159,8 @@ class LlvmIr:
                 self._texts[x] = self._define(f"shufflevector {spread}")
             case Op.PACK:
                 vector = "poison"
-                for k, value in enumerate(map(self._typed, operands)):
-                    vector = self._define(f"insertelement {kind} {vector}, {value}, i32 {k}")
+                for k, lane in enumerate(map(self._typed, operands)):
+                    vector = self._define(f"insertelement {kind} {vector}, {lane}, i32 {k}")
                 self._texts[x] = vector
             case Op.SHUFFLE if x.lanes == 1:
                 lane = f"{self._typed(operands[0])}, i32 {x.detail[0]}"

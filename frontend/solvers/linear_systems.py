@@ -7,8 +7,8 @@ import numpy as np
 
 from derivant.computations import build, sparse_solves
 from derivant.computations.nodes import Tag, walk
+from derivant.numpy_api import IMPLEMENTATIONS
 from derivant.numpy_api.signatures import unsupported
-from derivant.numpy_api.sparse import diags_array
 from derivant.optimize.sparsity import compress, pattern_variables
 from derivant.tensor import Tensor, as_tensor
 
@@ -73,4 +73,5 @@ def solve_banded(l_and_u: tuple[int, int], ab: Any, b: Any, *permissions: Any, *
         rows = dia_array((np.asarray(ab), range(upper, -lower - 1, -1)), (size, size))
         return Factors(rows).solve(b)
     diagonals = [ab[upper - k, max(k, 0) : size + min(k, 0)] for k in offsets]
+    diags_array = IMPLEMENTATIONS.by_name["scipy.sparse.diags_array"]
     return Factors(diags_array(diagonals, offsets=offsets, shape=(size, size))).solve(b)

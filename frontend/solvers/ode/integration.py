@@ -141,12 +141,12 @@ class Integration:
         t = np.where(is_last, frozen(self.options.end) + (state.t - frozen(state.t)), state.t + h)
         next_size = np.where(is_accepted, np.maximum(next_size, self._least_size(t)), next_size)
         accepted = t, h, trial.y, trial.rate, np.stack([state.y, *trial.polynomial])
+        t, taken, y, rate, polynomial = (
+            np.where(is_accepted, *pair) for pair in zip(accepted, state)
+        )
+        probe = np.where(is_accepted, probe, state.probe)
         return State(
-            *[np.where(is_accepted, new, old) for new, old in zip(accepted, state)],
-            next_size=next_size,
-            was_rejected=~is_accepted,
-            trials=state.trials + 1,
-            probe=np.where(is_accepted, probe, state.probe),
+            t, taken, y, rate, polynomial, next_size, ~is_accepted, state.trials + 1, probe
         )
 
     def until(self, has_arrived: Callable[[State], Any], state: State) -> State:

@@ -124,7 +124,7 @@ class _Varying:
     def __getitem__(self, key: Any) -> Any:
         key = list(key) if type(key) is tuple else [key]
         if len(key) <= self._axis:
-            ends = {k: lambda end=end: end()[key[0]] for k, end in self._ends.items()}
+            ends: dict = {k: lambda end=end: end()[key[0]] for k, end in self._ends.items()}
             return _Varying(self._name, int(isinstance(key[0], slice)), ends, self._way_out)
         position = key.pop(self._axis)
         if type(position) is not int or position not in self._ends:

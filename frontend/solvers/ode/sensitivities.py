@@ -38,7 +38,8 @@ def with_sensitivities(
             given = {placeholder: inputs[0], along: tangents[0]}
             return build.rewrite([tangent], replaced=given)[0]
         slopes = with_sensitivities(by_each(), by_each, placeholder, inputs[0])
-        return np.tensordot(Tensor(tangents[0]), Tensor(slopes), 1).node  # type: ignore[call-overload]
+        by_entry = Tensor(slopes).reshape(placeholder.size, -1)
+        return (Tensor(tangents[0]) @ by_entry).reshape(value.shape).node
 
     (result,) = build.rewrite([value], replaced={placeholder: parameters})
     return Custom((result, parameters), rule) if parameters.size else result

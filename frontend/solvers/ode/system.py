@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from derivant import optimize, tracing
-from derivant.arrays.records import INDICES
+from derivant import optimize
 from derivant.computations import build, delta, singular
 from derivant.computations.checkpoints import captured
 from derivant.computations.nodes import Node
 from derivant.expressions.errors import DerivantError
+from derivant.solvers.equation import traced_call
 from derivant.tensor import Tensor, as_tensor
 
 FLOAT = np.dtype(np.float64)
@@ -35,7 +35,9 @@ class System:
     def __init__(self, functions: Sequence[Callable], size: int, settings: Sequence[Any]) -> None:
         self.size = size
         self._t, self._y = build.placeholder((), FLOAT), build.placeholder((size,), FLOAT)
-        outputs = [self._traced(function) for function in functions]
+        outputs = [
+            real(traced_call(f, Tensor(self._t), Tensor(self._y))).ravel().node for f in functions
+        ]
         if outputs[0].size != size:
             raise DerivantError(
                 f"The right-hand side has {outputs[0].size} entries for {size} unknowns.",
@@ -56,14 +58,6 @@ class System:
         self._rate, *self._events = outputs[: len(functions)]
         self.settings: list[Any] = [Tensor(x) for x in outputs[len(functions) :]]
         self._outside = {x: x for x in read if unpacked[x] is x}
-
-    def _traced(self, function: Callable) -> Node:
-        with tracing.repeated(function), INDICES.collecting() as indices:
-            result = real(tracing.call(function, Tensor(self._t), Tensor(self._y))).ravel()
-        # No checked index is negative. Reading them keeps their checks in the loop.
-        for index in indices:
-            result = np.where(np.any(Tensor(index) < 0), np.nan, result)  # type: ignore[call-overload]
-        return result.node
 
     def _at(self, nodes: Sequence[Node], t: Tensor, y: Tensor) -> list[Any]:
         given = self._outside | {self._t: t.node, self._y: y.node}
