@@ -10,6 +10,7 @@ import numpy as np
 lazy import scipy.fft
 
 from derivant.computations import build, layout
+from derivant.computations.linear_algebra import product
 from derivant.computations.nodes import Node, Routine
 from derivant.computations.routines import call
 from derivant.expressions import functions as fn
@@ -17,6 +18,8 @@ from derivant.expressions.index import Shape
 
 # Below this many numbers, waking threads costs more than they save.
 _WORTH_THREADS = 2**16
+# A short transform is a product with its matrix, which stays in the kernels and in compiled loops.
+_FEW_ROWS, _WORTH_A_CALL = 32, 2**16
 
 
 def spectrum_shape(shape: Shape) -> Shape:
@@ -71,4 +74,7 @@ def transform(kind: str, shape: Shape, columns: Node) -> Node:
     """`kind` is a function's name, followed by its type for a cosine or a sine: "dct2"."""
     if columns.number == 0:
         return columns
+    if (rows := columns.shape[-2]) <= _FEW_ROWS and rows * columns.size <= _WORTH_A_CALL:
+        matrix = build.constant(_transform(kind, shape, np.eye(rows)).astype(columns.dtype))
+        return product(layout.broadcast_to(matrix, (*columns.shape[:-1], rows)), columns)
     return call(_routine(kind, shape), (columns,), columns.shape, columns.dtype)

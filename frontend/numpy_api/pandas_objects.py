@@ -235,10 +235,10 @@ class Labelled(Tensor):
     count = _reduction(lambda x, axis: np.sum(x == x, axis), None)
 
     def argmax(self, axis: Any = None) -> Any:  # type: ignore[override]
-        return np.argmax(self.fillna(-np.inf).values)
+        return np.argmax(self.fillna(-np.inf).values, axis)
 
     def argmin(self, axis: Any = None) -> Any:  # type: ignore[override]
-        return np.argmin(self.fillna(np.inf).values)
+        return np.argmin(self.fillna(np.inf).values, axis)
 
     def abs(self) -> Labelled:
         return np.absolute(self)

@@ -112,7 +112,7 @@ def cov(
     rows = np.vstack(blocks).astype(dtype or np.result_type(*blocks, np.float64))
     ddof = int(not bias) if ddof is None else ddof
     given = [x.astype(float) for x in (fweights, aweights) if x is not None]
-    if not given:
+    if not given or not len(rows):
         deviations = rows - np.mean(rows, 1, keepdims=True)
         return np.squeeze(deviations @ deviations.conj().T / max(rows.shape[1] - ddof, 0))
     weights = reduce(np.multiply, given)

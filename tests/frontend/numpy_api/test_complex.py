@@ -11,6 +11,7 @@ import scipy.sparse
 from differences import check_case, split_cases
 
 import derivant as dv
+from derivant.computations import fourier
 from derivant.numpy_api import IMPLEMENTATIONS
 from derivant.numpy_api.complex_functions import FORMULAS
 from derivant.numpy_api.registry import real_function
@@ -54,7 +55,8 @@ scipy.signal.oaconvolve(A, A[:2, :3], "same"); scipy.signal.fftconvolve(z, x[:2]
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_value_and_two_derivatives(case):
+def test_value_and_two_derivatives(case, monkeypatch):
+    monkeypatch.setattr(fourier, "_FEW_ROWS", 0)
     check_case(case, written=written, Y=Y)
 
 
@@ -99,10 +101,11 @@ def test_derivatives_of_ufuncs_on_the_axes_too(numpy_backend):
     np.testing.assert_allclose(dv.hessian(f)(0.0), (f(h) - 2 * f(0) + f(-h)) / h**2, 1e-4, 1e-5)
 
 
-def test_a_gradient_by_a_complex_argument_descends(backend):
-    value, g = dv.value_and_grad(lambda z: np.sum(abs(np.fft.fft(z - Z)) ** 2))(2 * Z + 1)
-    np.testing.assert_allclose(value, 4 * np.sum(abs(Z + 1) ** 2))
-    np.testing.assert_allclose(g, 8 * (Z + 1))
+@pytest.mark.parametrize("z", [Z, np.resize(Z, 51)], ids=["short", "long"])
+def test_a_gradient_by_a_complex_argument_descends(backend, z):
+    value, g = dv.value_and_grad(lambda w: np.sum(abs(np.fft.fft(w - z)) ** 2))(2 * z + 1)
+    np.testing.assert_allclose(value, len(z) * np.sum(abs(z + 1) ** 2))
+    np.testing.assert_allclose(g, 2 * len(z) * (z + 1))
 
 
 def test_transforms(numpy_backend):

@@ -10,7 +10,16 @@ import scipy.linalg
 import scipy.ndimage
 
 import derivant as dv
-from derivant.numpy_api import IMPLEMENTATIONS
+from derivant.arrays import surface
+from derivant.numpy_api import (
+    IMPLEMENTATIONS,
+    classes,
+    distributions,
+    pandas_objects,
+    rotations,
+    sparse,
+    splines,
+)
 from derivant.numpy_api.registry import real_function
 from derivant.numpy_api.signatures import WITHOUT_EFFECT, required
 
@@ -43,6 +52,21 @@ def test_each_parameter_is_read_and_has_the_real_name_and_default():
             ):
                 faults.append(f"{name} has {key}={parameter.default!r}, not {default!r}")
     assert not faults, "\n".join(faults)
+
+
+@pytest.mark.parametrize(
+    "module", [surface, classes, distributions, pandas_objects, rotations, sparse, splines]
+)
+def test_methods_and_stand_in_classes_read_their_parameters(module):
+    # Every result is a copy, and a plain array.
+    harmless = {"self", "_", "copy", "deep", "memo", "subok"}
+    unread = []
+    for node in ast.walk(ast.parse(inspect.getsource(module))):
+        if isinstance(node, ast.FunctionDef) and not node.name.startswith("_"):
+            read = {x.id for x in ast.walk(node) if isinstance(x, ast.Name)} | harmless
+            given = [x.arg for x in ast.walk(node.args) if isinstance(x, ast.arg)]
+            unread += [f"{node.name}({name})" for name in given if name not in read]
+    assert not unread
 
 
 def test_any_other_parameter_is_refused_by_name():
