@@ -1,7 +1,8 @@
 """Indexing by a boolean mask whose value comes at run time.
 
 `x[mask]` has a length that depends on the data, so it is held as all of x beside the mask. That is
-enough to compute with it elementwise, to reduce it, and to assign it through the same mask.
+enough to compute with it elementwise, to reduce it, and to assign it through the same mask. For
+anything else, the program is made for the mask at hand.
 """
 
 from collections.abc import Sequence
@@ -21,6 +22,7 @@ from derivant.expressions.scalar import neutral
 from derivant.numpy_api.registry import (
     RULES,
     Rules,
+    call_function,
     implements,
     is_known,
     np,
@@ -29,9 +31,12 @@ from derivant.numpy_api.registry import (
     store,
 )
 from derivant.numpy_api.shapes import axes_in
+from derivant.numpy_api.ufuncs import call_ufunc
 from derivant.tensor import Tensor, fitted
 
 _REDUCTIONS = {np.sum, np.prod, np.mean, np.var, np.std, np.any, np.all}
+_VIEWS = {np.reshape, np.ravel, np.transpose, np.squeeze, np.flip, np.split, np.atleast_2d}
+_WRITERS = {np.put, np.putmask, np.copyto, np.put_along_axis, np.fill_diagonal}
 _EXTREMA = {np.max: fn.maximum, np.amax: fn.maximum, np.min: fn.minimum, np.amin: fn.minimum}
 _ELEMENTWISE = {np.where, np.clip, np.round, np.sinc, np.copy, np.astype, np.nan_to_num}
 _ELEMENTWISE |= {
@@ -51,12 +56,35 @@ _IN_ONE |= {
 _IN_ONE |= {"scipy.special.softplus": 0, "scipy.special.factorial": 0}
 
 
+_NEED = "The length of x[mask], which depends on the data,"
+_WAY_OUT = (
+    "Keep the shape fixed with np.where(mask, x, 0), or pass the mask through static_argnums."
+)
+
+
+class _NeedsLength(DerivantError):
+    pass
+
+
 def _refuse(*_: Any, **__: Any) -> NoReturn:
-    raise DerivantError(
+    raise _NeedsLength(
         "The length of x[mask] depends on the data, so it can only be used elementwise, reduced "
         "(sum, mean, max ...), or assigned through the same mask.",
-        "Keep the shape fixed with np.where(mask, x, 0), or pass the mask through static_argnums.",
+        _WAY_OUT,
     )
+
+
+def _at_hand(value: Any) -> Any:
+    """Each selection in it as the array that it is in this call, which the program then assumes."""
+    if type(value) in (list, tuple):
+        return type(value)(map(_at_hand, value))
+    if type(value) is dict:
+        return {key: _at_hand(item) for key, item in value.items()}
+    if not isinstance(value, Selection):
+        return value
+    if value.is_labelled:
+        _refuse()
+    return value.values[(*[slice(None)] * value.axis, Tensor(value.mask).value(_NEED, _WAY_OUT))]
 
 
 class Selection(ArraySurface):
@@ -111,6 +139,25 @@ class Selection(ArraySurface):
         return other
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
+        try:
+            return self._ufunc(ufunc, method, *operands, **options)
+        except _NeedsLength:
+            if _holds(options.get("out")) or (method == "at" and _holds(operands[0])):
+                raise
+        return call_ufunc(ufunc, method, _at_hand(operands), _at_hand(options))
+
+    def __array_function__(
+        self, function: Function, _: Any, arguments: tuple, options: dict
+    ) -> Any:
+        try:
+            return self._function(function, arguments, options)
+        except _NeedsLength:
+            if (function in _WRITERS and _holds(arguments[0])) or _holds(options.get("out")):
+                raise
+        result = call_function(function, _at_hand(arguments), _at_hand(options))
+        return _read_only(result) if function in _VIEWS else result
+
+    def _ufunc(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
         if ufunc is np.matmul and all(np.ndim(x) == 1 for x in operands):
             products = operands[0] * operands[1]
             return np.sum(products, dtype=products.dtype)
@@ -123,9 +170,7 @@ class Selection(ArraySurface):
         store(result.values, self.lined_up(out))
         return out
 
-    def __array_function__(
-        self, function: Function, _: Any, arguments: tuple, options: dict
-    ) -> Any:
+    def _function(self, function: Function, arguments: tuple, options: dict) -> Any:
         if function in _ELEMENTWISE:
             return self.mapped(function, arguments, options)
         if function is np.dot:
@@ -171,25 +216,50 @@ class Selection(ArraySurface):
     def std(self, *arguments: Any, **options: Any) -> Any:
         return np.sqrt(self.var(*arguments, **options))
 
-    def __getitem__(self, key: Any) -> Selection:
-        """Any index that leaves the axis of unknown length whole, as the first."""
+    def __getitem__(self, key: Any) -> Any:
         first, *rest = key if isinstance(key, tuple) else (key,)
         is_basic = all(k is None or isinstance(k, int | np.integer | slice) for k in rest)
         if self.axis or not is_basic or not (isinstance(first, slice) and first == slice(None)):
-            _refuse()
+            return _read_only(_at_hand(self)[key])
         values = self.values[(*[first] * self.mask.ndim, *rest)]
         return Selection(values, self.mask, values.ndim - self.mask.ndim)
 
-    __array__ = __len__ = __iter__ = __bool__ = __float__ = __setitem__ = _refuse
+    def __len__(self) -> int:
+        return len(_at_hand(self))
+
+    def __iter__(self) -> Any:
+        return map(_read_only, _at_hand(self))
+
+    def __bool__(self) -> bool:
+        return bool(_at_hand(self))
+
+    __array__ = __float__ = __setitem__ = _refuse
+
+
+def _read_only(value: Any) -> Any:
+    """A view of the array at hand, since a write to it would not reach the selection."""
+    if type(value) in (tuple, list):
+        return type(value)(map(_read_only, value))
+    is_view = isinstance(value, Tensor) and value.shape and hasattr(value._place, "parent")
+    return np.broadcast_to(value, value.shape) if is_view else value
+
+
+def _holds(value: Any) -> bool:
+    if type(value) in (list, tuple):
+        return Selection in map(type, value) or _Positions in map(type, value)
+    return isinstance(value, Selection)
 
 
 def _first(operands: Sequence[Any]) -> Selection:
-    return next(x for x in operands if isinstance(x, Selection))
+    found = next(x for x in operands if _holds(x))
+    return found if isinstance(found, Selection) else _first(found)
 
 
 def _function(name: str, plain: Function, arguments: tuple, options: dict) -> Any:
-    if name in _IN_ONE:
+    if name in _IN_ONE and not _holds([x for k, x in enumerate(arguments) if k != _IN_ONE[name]]):
         return over_selection(plain, _IN_ONE[name], arguments, options)
+    if name == "numpy.asarray" and isinstance(x := arguments[0], Selection) and not x.is_labelled:
+        return x.holding(plain(x.values, **options))
     selection = _first([*arguments, *options.values()])
     if isinstance(real_function(name), np.ufunc):
         return _ufunc(real_function(name), "__call__", arguments, options)
@@ -208,7 +278,7 @@ def _ufunc(ufunc: np.ufunc, method: str, operands: tuple, options: dict) -> Any:
     return selection.__array_ufunc__(ufunc, method, *operands, **options)
 
 
-RULES.insert(0, Rules(lambda x: isinstance(x, Selection), _function, _ufunc))
+RULES.insert(0, Rules(_holds, _function, _ufunc))
 
 
 class _Positions(Selection):
@@ -242,7 +312,7 @@ def with_masks(key: tuple) -> tuple:
     mask = key[start].mask
     given = [entry for entry in key[start : start + mask.ndim] if isinstance(entry, _Positions)]
     if len(given) < mask.ndim or not all(entry.is_of(mask, k) for k, entry in enumerate(given)):
-        _refuse()
+        return _at_hand(key)
     return (*key[:start], Tensor(mask), *key[start + mask.ndim :])
 
 
@@ -267,5 +337,10 @@ def select(x: Tensor, key: Sequence[indexing.Entry]) -> Selection:
 
 def assign(x: Tensor, key: Sequence[indexing.Entry], value: Any) -> None:
     target = _view(x, key)
-    values = Tensor(fitted(target.lined_up(value), target.values.shape, x.dtype))
+    try:
+        values = Tensor(fitted(target.lined_up(value), target.values.shape, x.dtype))
+    except _NeedsLength:
+        mask = Tensor(target.mask).value(_NEED, _WAY_OUT)
+        target.values[(*[slice(None)] * target.axis, mask)] = _at_hand(value)
+        return
     target.values[...] = np.where(target.condition, values, target.values)

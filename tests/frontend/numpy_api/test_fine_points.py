@@ -71,6 +71,7 @@ np.sort(x.T); np.cumsum(x.T, 0); np.roll(x.T, 1, 0); np.pad(x.T, 1); np.diff(x.T
 np.add(x, x, order="F"); x.astype(float, order="F"); np.eye(3, order="F") + 0 * x[0, 0]
 np.stack([x, x]).T.sum(1); x.T * x[:, 0]; np.zeros_like(C.reshape(2, 3).T) + x[0, 0]
 x[::-1].T * 1; np.exp(np.stack([x, x]).transpose(1, 2, 0)); x.T @ x; np.nan_to_num(x.T)
+x[:, [2, 0]]; np.stack([x, x])[:, [1, 0]]; np.stack([x, x])[..., [2, 0]]
 """
 
 
@@ -145,3 +146,27 @@ def test_the_largest_of_nothing_raises(backend):
     assert f(X) == 4
     with pytest.raises(ValueError, match="empty"):
         f(X / 4)
+
+
+def shifted_into(x):
+    y = x.copy()
+    y[x > 1] = np.cumsum(x[x > 1])
+    return y
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        shifted_into,
+        lambda x: x * len(x[x > 1]) + x[x > 1][0] + sum(t * t for t in x[x < 1]),
+        lambda x: np.concatenate([x[x > 1], np.diff(x[x < 1])]),
+        lambda x: np.sort(x[x > 1][:2] + x[x < 1][:2]) + x[np.nonzero(x > 1)[0][-1] - 1],
+    ],
+)
+def test_other_uses_of_a_selection_follow_the_mask_at_hand(numpy_backend, f):
+    compiled, slope = dv.jit(f), dv.jacobian(f)
+    for x in (X, X[::-1] - 1.1, X):
+        np.testing.assert_allclose(compiled(x), f(x))
+        np.testing.assert_allclose(
+            slope(x) @ C, (f(x + 1e-6 * C) - f(x - 1e-6 * C)) / 2e-6, 1e-6, 1e-6
+        )
