@@ -84,6 +84,7 @@ FUNCTIONS = {
     "gammaln": (sp.gammaln, lambda x: mp.loggamma(x).real, BESIDE_POLES + HUGE),
     "digamma": (sp.digamma, mp.digamma, BESIDE_POLES + HUGE),
     "entr": (sp.entr, lambda x: -x * mp.log(x), POSITIVE),
+    "pseudo_huber": (lambda x: sp.pseudo_huber(2, x), lambda x: 2 * mp.hypot(x, 2) - 4, ALL),
     "xlog1py": (lambda x: sp.xlog1py(2, x), lambda x: 2 * mp.log1p(x), POSITIVE),
     "exprel": (sp.exprel, lambda x: mp.expm1(x) / x, MODERATE),
     "cosm1": (sp.cosm1, lambda x: mp.cos(x) - 1, MODERATE),
