@@ -25,6 +25,7 @@ from derivant.numpy_api.registry import is_known, run_in_numpy, unsupported
 from derivant.tensor import Tensor, as_tensor, holds_tensor
 from derivant.tracing import failures, handlers, randomness, scalars
 from derivant.tracing.array_subclasses import CONVERTERS, Subclassed, converted
+from derivant.tracing.guards import Guard
 from derivant.tracing.ownership import is_users, is_users_class, package_of
 from derivant.tracing.trace import Trace
 
@@ -267,6 +268,21 @@ def builtins_for(trace: Trace) -> dict[str, Any]:
             return issubclass(original(type(value)), kind) or _names_tensor(kind)
         return isinstance(value.example(), kind) or _names_tensor(kind)
 
+    def note_absence(owner: Any, name: str) -> None:
+        """Twins of objects and classes do so themselves."""
+        real = original(owner)
+        is_twinless = isinstance(real, types.FunctionType | types.ModuleType)
+        if is_twinless and real is not owner and not hasattr(real, name):
+            trace.guards.append(Guard("not hasattr({0}, {1})", (real, name)))
+
+    def get_attribute(owner: Any, name: str, *default: Any) -> Any:
+        note_absence(owner, name)
+        return getattr(owner, name, *default)
+
+    def has_attribute(owner: Any, name: str) -> bool:
+        note_absence(owner, name)
+        return hasattr(owner if isinstance(owner, Subclassed) else scalars.example(owner), name)
+
     class Super(super):  # type: ignore[misc]
         def __init__(self, *arguments: Any) -> None:
             caller = sys._getframe(1)
@@ -283,6 +299,8 @@ def builtins_for(trace: Trace) -> dict[str, Any]:
     return {
         **vars(builtins),
         **scalars.BUILTINS,
+        "getattr": get_attribute,
+        "hasattr": has_attribute,
         "isinstance": is_instance,
         "issubclass": lambda kind, others: issubclass(original(kind), real_class(others)),
         "super": Super,

@@ -253,7 +253,9 @@ class SequenceMirror:
 
 
 _READ_ONE = "__getitem__ __contains__ get pop setdefault"
-_READ_ALL = "__iter__ __len__ __eq__ __ne__ __or__ __ror__ __reversed__ keys values items popitem"
+_READ_ALL = (
+    "__iter__ __len__ __eq__ __ne__ __or__ __ror__ __reversed__ __repr__ keys values items popitem"
+)
 
 
 @cache

@@ -193,7 +193,6 @@ def _sorted(values: Iterable, *, key: Any = None, reverse: bool = False) -> list
 BUILTINS = {
     "max": _extremum(max, np.maximum),
     "min": _extremum(min, np.minimum),
-    "hasattr": lambda value, name: hasattr(example(value), name),
     "map": lambda function, *items, **options: map(converter(function), *items, **options),
     "type": Type,
     "sum": _sum,

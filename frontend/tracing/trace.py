@@ -145,7 +145,11 @@ class Trace:
         return original is not None and not (original is value and type(value) is FunctionType)
 
     def stand_in(self, value: Any) -> Any:
-        if issubclass(type(value), _INERT) or id(value) in self._originals or self.is_over:
+        kind = type(value)  # A subclass of a number may have attributes.
+        is_inert = issubclass(kind, _INERT) and (
+            not kind.__dictoffset__ or issubclass(kind, Tensor)
+        )
+        if is_inert or id(value) in self._originals or self.is_over:
             return value
         if self.hidden and (id(value), None) in self.hidden:
             return self.tally

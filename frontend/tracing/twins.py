@@ -16,10 +16,11 @@ from derivant.tracing.branch_syntax import LOOPS, RUNTIME
 from derivant.tracing.guards import Guard
 from derivant.tracing.mirrors import MISSING, AttributeMirror, Mirror, SlotMirror, watched_dict
 from derivant.tracing.trace import Trace
+from derivant.tracing.wrappers import asked
 
 # Methods of paths and dates, which have no stand-ins.
 _ASK_THE_WORLD = {"read_text", "read_bytes", "now", "utcnow", "today"}
-_KEPT_METHODS = {"__init_subclass__", "__class_getitem__", "__getattribute__", "__del__"}
+_KEPT_METHODS = {"__init_subclass__", "__getattribute__", "__del__"}
 
 
 class Namespace(watched_dict(dict)):  # type: ignore[misc]
@@ -53,6 +54,8 @@ def of_module(trace: Trace, module: types.ModuleType) -> Any:
     class Module(types.ModuleType):
         def __getattr__(self, name: str) -> Any:
             return namespace[name] if name in namespace else trace.stand_in(getattr(module, name))
+
+        __dict__ = property(lambda _: namespace)  # type: ignore[assignment]
 
         def __setattr__(self, name: str, value: Any) -> None:
             namespace[name] = value
@@ -150,7 +153,7 @@ class _ClassMirror(AttributeMirror):
 
 def _is_mirrored(name: str, value: Any) -> bool:
     if name[:2] == name[-2:] == "__":
-        function = value.__func__ if type(value) is staticmethod else value
+        function = value.__func__ if type(value) in (staticmethod, classmethod) else value
         return type(function) is types.FunctionType and name not in _KEPT_METHODS
     kind = type(value)
     is_field = hasattr(kind, "__set__") and ownership.is_native(kind) and kind is not property
@@ -180,9 +183,15 @@ def of_array(trace: Trace, real: np.ndarray) -> Any:
     return twin
 
 
+def _real_subclasses(kind: type) -> list[type]:
+    return [x for x in type.__subclasses__(kind) if "_stands_for" not in vars(x)]
+
+
 def of_class(trace: Trace, kind: type) -> type:
     """A subclass whose methods are copies, and which reports the attributes that are read."""
     mirror = _ClassMirror(trace, kind, {})
+
+    has_own_look_up = isinstance(kind.__getattribute__, types.FunctionType)
 
     def __getattribute__(self: Any, name: str) -> Any:
         if attributes := trace.attributes.get(id(self)):
@@ -190,7 +199,8 @@ def of_class(trace: Trace, kind: type) -> type:
                 attributes.load_all()
             elif name[:2] != "__":
                 attributes.load(name)
-        return kind.__getattribute__(self, name)  # type: ignore[call-arg]
+        inherited: Any = kind.__getattribute__
+        return (trace.stand_in(inherited) if has_own_look_up else inherited)(self, name)
 
     members: dict[str, Any] = {
         "__module__": kind.__module__,
@@ -199,6 +209,7 @@ def of_class(trace: Trace, kind: type) -> type:
         "__hash__": kind.__hash__,
         "__getattribute__": __getattribute__,
         "__del__": lambda self: None,
+        "__subclasses__": lambda: [*asked(trace, lambda: tuple(_real_subclasses(kind)))],
         "_stands_for": kind,
     }
     for name, value in mirror.before.items():
@@ -231,6 +242,7 @@ def of_object(trace: Trace, real: Any, kind: type) -> Any:
     base: Any = ownership.native_base(kind)
     items = [map(trace.stand_in, tuple.__iter__(real))] if base is tuple else []
     twin = base.__new__(trace.once(kind, of_class), *items)
+    trace.guards.append(Guard("type({0}) is {1}", (real, type(real))))
     if kind.__dictoffset__:
         trace.attributes[id(twin)] = AttributeMirror(trace, real, vars(twin))
     for owner in kind.__mro__:

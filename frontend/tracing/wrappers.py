@@ -11,7 +11,7 @@ from derivant.tracing.ownership import package_of
 from derivant.tracing.trace import Trace
 
 
-def _asked(trace: Trace, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+def asked(trace: Trace, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """The stand-in of what a cheap look-up gives, which each call then repeats."""
     args = tuple(map(trace.original, args))
     kwargs = {name: trace.original(value) for name, value in kwargs.items()}
@@ -25,7 +25,7 @@ def _of_cache(trace: Trace, cache: Any) -> Callable[..., Any]:
     def cached(*args: Any, **kwargs: Any) -> Any:
         if holds_tensor((args, kwargs)) or any(map(_is_made_here, args)):
             return trace.stand_in(cache.__wrapped__)(*args, **kwargs)
-        return _asked(trace, cache, *args, **kwargs)
+        return asked(trace, cache, *args, **kwargs)
 
     def _is_made_here(value: Any) -> bool:
         return trace.is_stand_in(type(value)) and not trace.is_stand_in(value)
@@ -36,7 +36,7 @@ def _of_cache(trace: Trace, cache: Any) -> Callable[..., Any]:
 
 def _of_dispatcher(trace: Trace, dispatcher: Any) -> Callable[..., Any]:
     def dispatch(first: Any, *args: Any, **kwargs: Any) -> Any:
-        chosen = _asked(trace, dispatcher.dispatch, type(scalars.example(first)))
+        chosen = asked(trace, dispatcher.dispatch, type(scalars.example(first)))
         return chosen(first, *args, **kwargs)
 
     return functools.wraps(dispatcher)(dispatch)
@@ -70,7 +70,7 @@ def of_wrapper(trace: Trace, wrapper: Any) -> Any:
             dispatcher = wrapper.dispatcher
 
             def method(self: Any, first: Any, *args: Any, **kwargs: Any) -> Any:
-                chosen = _asked(trace, dispatcher.dispatch, type(scalars.example(first)))
+                chosen = asked(trace, dispatcher.dispatch, type(scalars.example(first)))
                 return chosen.__get__(self, type(self))(first, *args, **kwargs)
 
             return method if isinstance(wrapper.func, types.FunctionType) else None

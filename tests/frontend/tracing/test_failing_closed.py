@@ -107,6 +107,40 @@ def under_a_metaclass(_):
     return lambda: Model.rate(), functools.partial(setattr, Meta, "scale")
 
 
+def behind_a_look_up(_):
+    table = {"k": 1.0}
+
+    class Indirect:
+        def __getattribute__(self, name):
+            return table[name] if name == "k" else object.__getattribute__(self, name)
+
+    indirect = Indirect()
+    return lambda: indirect.k, lambda k: table.update(k=k)
+
+
+def another_class(_):
+    box = Box()
+    return lambda: box.k, lambda k: setattr(box, "__class__", type("Box", (Box,), {"k": k}))
+
+
+def added_to_a_function(_):
+    def helper():
+        pass
+
+    return lambda: getattr(helper, "k", 1.0), functools.partial(setattr, helper, "k")
+
+
+def registered(_):
+    class Plugin:
+        pass
+
+    kept = []
+    return (
+        lambda: max([1.0, *[getattr(kind, "k", 0.0) for kind in Plugin.__subclasses__()]]),
+        lambda k: kept.append(type("New", (Plugin,), {"k": k})),
+    )
+
+
 def environment(monkeypatch):
     return lambda: float(os.getenv("K", "1")), lambda k: monkeypatch.setenv("K", repr(k))
 
@@ -148,6 +182,11 @@ HOLDERS = {
     "sys.modules": in_a_module(lambda _: sys.modules["model"].k),
     "class body": in_a_module(lambda m: m.in_class()),
     "class attribute": added_to_a_class,
+    "__getattribute__": behind_a_look_up,
+    "__class__": another_class,
+    "__subclasses__": registered,
+    "function attribute": added_to_a_function,
+    "float subclass": in_an_attribute(type("Number", (float,), {})),
     "metaclass": under_a_metaclass,
     "environment": environment,
     "frame": frame,
