@@ -6,7 +6,7 @@ sides. Where the sides differ there is a true kink, and the conventional value s
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache, cached_property, partial
+from functools import cache, cached_property, partial, reduce
 from itertools import islice
 from typing import Any
 
@@ -42,6 +42,10 @@ def _keys(indices: np.ndarray, indptr: np.ndarray, columns: int) -> np.ndarray:
 def _agree(values: np.ndarray, tolerance: Any) -> np.ndarray:
     """Whether each column is finite, and the same throughout."""
     return np.isfinite(values).all(0) & (np.ptp(values, axis=0) <= tolerance)
+
+
+def _first_found(*options: np.ndarray) -> np.ndarray:
+    return reduce(lambda found, other: np.where(np.isnan(found), other, found), options)
 
 
 class _Warming:
@@ -145,7 +149,7 @@ class Settler:
         """The derivatives at the point, and then at the probe."""
         probed = self.probed
         nodes = [pair[k] for k in (0, 1) for pair in probed.pairs]
-        return self._compiled([probed.floor, *probed.steps], nodes)  # type: ignore[arg-type]
+        return self._compiled([probed.strict, *probed.steps], nodes)  # type: ignore[arg-type]
 
     @cached_property
     def precisely(self) -> precise.PreciseEvaluator | None:
@@ -174,36 +178,41 @@ class _Approach:
             yield direction
             yield [-v for v in direction]
 
-    def _probe(self, direction: Arrays, step: float, floor: bool) -> list[np.ndarray]:
+    def _probe(self, direction: Arrays, step: float, strict: bool) -> list[np.ndarray]:
         """The values at the point as seen from that side, and those at the probe."""
         steps = [
             np.asarray(step * v, x.dtype) for v, x in zip(direction, self.settler.probed.steps)
         ]
-        results = self.settler.from_one_side([*self.arrays, np.array(floor), *steps])
+        results = self.settler.from_one_side([*self.arrays, np.array(strict), *steps])
         return [self._picked(results), self._picked(results[len(self.picks) :])]
 
     @cached_property
     def _conventional(self) -> np.ndarray:
         return self._picked(self.settler.by_convention(self.arrays))
 
-    def _alike(self, values: np.ndarray) -> np.ndarray:
-        return _agree(values, 64 * self.eps * abs(values).max(0))
+    def _sides(self, strict: bool) -> Iterator[list[np.ndarray]]:
+        return (self._probe(v, self.eps**0.25, strict) for v in self._directions())
+
+    def _alike(self, values: Any, scale: Any = 0) -> np.ndarray:
+        return _agree(np.array(values), self.eps**0.75 * np.fmax(np.abs(values).max(0), scale))
 
     def settled(self) -> np.ndarray:
-        sides = (self._probe(v, self.eps**0.25, True) for v in self._directions())
+        sides = self._sides(strict=True)
         here, beside = np.swapaxes([*islice(sides, 2)], 0, 1)
-        is_smooth = self._alike(here)
-        if is_smooth.all():
-            return here[0]
-        result, is_finite = self._conventional.copy(), np.isfinite(here).all(0)
-        is_changed = is_smooth & ~self._alike(np.array([here[0], result]))
+        mean, is_finite = here[0] / 2 + here[1] / 2, np.isfinite(here).all(0)
+        if self._alike(here).all():
+            return mean
+        # Sides that cancel to about 0 differ by rounding, but far less than from the convention.
+        change = abs(self._conventional - mean)
+        is_smooth = self._alike(here, change)
+        is_changed = is_smooth & ~self._alike([mean, self._conventional])
         quiet = 0 if (is_finite & ~is_smooth).any() else _QUIET_SIDES
         while quiet < _QUIET_SIDES and is_changed.any() and (side := next(sides, None)):
-            is_alike = self._alike(np.array([here[0], side[0]]))
+            is_alike = self._alike([mean, side[0]], change)
             quiet = quiet + 1 if is_alike[is_changed].all() else 0
             is_changed &= is_alike
         # At a true kink beside a fixed entry the convention has no value, and the sides share.
-        result = np.where(is_changed, here[0], np.where(np.isnan(result), here.mean(0), result))
+        result = _first_found(np.where(is_changed, mean, self._conventional), mean)
         # What is NaN all around is outside the function's domain.
         is_open = ~is_finite & ~np.isnan(beside).all(0)
         return np.where(is_open, self._limit(is_open), result) if is_open.any() else result
@@ -212,20 +221,18 @@ class _Approach:
         """The limit; the convention where there is none; NaN where that is not known."""
         evaluator = self.settler.precisely
         limit = self._precise_limit(evaluator) if evaluator else np.full(len(wanted), np.nan)
-        if np.isnan(limit[wanted]).any():
-            # Rounded constants can leave a trace of a pole, which only so many digits see.
-            estimate, has_none = self._extrapolated_limit(wanted)
-            estimate = np.where(
-                has_none | bool(evaluator),
-                np.where(np.isnan(estimate), self._conventional, estimate),
-                estimate,
-            )
-            limit = np.where(np.isnan(limit), estimate, limit)
-        return limit
+        if not np.isnan(limit[wanted]).any():
+            return limit
+        # Even after that: a rounded constant can leave a trace of a pole, which floats do not see.
+        estimate, has_none = self._extrapolated_limit(wanted)
+        convention = np.where(has_none | bool(evaluator), self._conventional, np.nan)
+        # Between close eigenvalues a derivative may change too fast to extrapolate.
+        here = [side[0] for side in islice(self._sides(strict=False), 2)]
+        return _first_found(limit, estimate, np.where(self._alike(here), here[0], convention))
 
     def _precise_limit(self, evaluator: precise.PreciseEvaluator) -> np.ndarray:
         probed, found = self.settler.probed, []
-        given = dict(zip(self.settler.inputs, self.arrays)) | {probed.floor: np.array(False)}
+        given = dict(zip(self.settler.inputs, self.arrays)) | {probed.strict: np.array(False)}
         for direction in islice(self._directions(), 4):
             steps = {x: _PRECISE_STEP * v for x, v in zip(probed.steps, direction)}
             found.append(self._picked(evaluator.rounded(given | steps)))
@@ -242,11 +249,12 @@ class _Approach:
 
     def _extrapolated_limit(self, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Richardson's limit where it is alike from all sides, and where there is clearly none."""
-        limits, errors, diverges = [], [], []
+        limits, errors, diverges, nearby = [], [], [], []
         for direction in islice(self._directions(), 3):
             table = np.array(
                 [self._probe(direction, 0.5**k, False)[1] for k in range(2, _HALVINGS)]
             )
+            nearby.append(table[round(-0.3 * np.log2(self.eps)) - 2])
             changes = abs(np.diff(table[-8:], axis=0))
             diverges.append((changes[1:] > 0.99 * changes[:-1]).all(0))
             for order in range(1, _EXTRAPOLATED):
@@ -262,10 +270,10 @@ class _Approach:
         size = abs(values).max(0)
         is_steady = wanted & (error <= self.eps**0.45 * size)
         # An entry that tends to 0 has no digits of its own, and is judged by the others.
-        tolerance = self.eps**0.45 * np.maximum(
-            size, np.median(size[is_steady]) if is_steady.any() else 0
-        )
-        converges = error <= tolerance
+        size = np.maximum(size, np.median(size[is_steady]) if is_steady.any() else 0)
+        tolerance = self.eps**0.45 * size
+        # Far from the point a function may be flat, which looks like convergence.
+        converges = (error <= tolerance) & (abs(values - np.array(nearby)) <= 0.1 * size).all(0)
         exists = converges & _agree(values, 4 * tolerance)
         best = np.take_along_axis(values, np.argmin(errors, 0)[None], 0)[0]
         return np.where(exists, best, np.nan), converges | np.any(diverges, 0)

@@ -51,13 +51,14 @@ class Probed:
     """`pairs` has each of `roots` at the point and at the probe.
 
     The probe lies `steps` away, which are new inputs, relative to the size of each entry. With
-    the input `floor`, exponentials do not underflow there, and so cannot pass for fixed zeros.
+    the input `strict`, exponentials do not underflow there, and so cannot pass for fixed zeros; and
+    at the point a formula that loses many digits gives NaN.
     """
 
     def __init__(self, roots: Sequence[Node]) -> None:
         self._steps: dict[Hashable, Variable] = {}
         self._moves = Formula(Node.literal(True, BOOL))
-        self.floor = build.placeholder((), BOOL)
+        self.strict = build.placeholder((), BOOL)
         self.pairs = self._pairs(roots, {})
         self.steps = list(self._steps.values())
 
@@ -121,7 +122,7 @@ class Probed:
         if node.function is fn.exp and not node.is_static:
             x, least = (
                 Formula(besides[0]),
-                Formula(self.floor).astype(node.dtype) * _least(node.dtype),
+                Formula(self.strict).astype(node.dtype) * _least(node.dtype),
             )
             raised = fn.where(x > -np.inf, fn.maximum(fn.exp(x), least), fn.exp(x))
             return Pair(build.rebuild(node, heres), raised.expression, is_derived)
@@ -130,7 +131,11 @@ class Probed:
             and node.operands
             and (
                 special := _special(
-                    node, [*map(Formula, heres)], [*map(Formula, besides)], is_derived
+                    node,
+                    [*map(Formula, heres)],
+                    [*map(Formula, besides)],
+                    is_derived,
+                    Formula(self.strict),
                 )
             )
         ):
@@ -147,14 +152,20 @@ def _is_large_product(node: Node) -> bool:
 
 
 def _special(
-    node: Node, here: Sequence[Formula], beside: Sequence[Formula], is_derived: bool
+    node: Node,
+    here: Sequence[Formula],
+    beside: Sequence[Formula],
+    is_derived: bool,
+    is_strict: Formula,
 ) -> tuple[Formula, Formula] | None:
     """A scalar function at the point and at the probe, where it is not simply applied to each."""
     function, x, probe = node.function, here[0], beside[0]
     assert function is not None
-    if function in (fn.doubtful, fn.unresolved):
-        never = Formula(node.literal(False, BOOL))
-        return x if function is fn.unresolved else never, never
+    never = Formula(node.literal(False, BOOL))
+    if function is fn.doubtful:
+        return never, never
+    if function is fn.unresolved:
+        return fn.where(is_strict, x, here[1]), never
     if function is fn.outside:
         return x, probe
     if function is fn.wrap_index:  # A probe may step out of range.

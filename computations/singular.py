@@ -322,7 +322,7 @@ def without_mark(node: Node, doubts: bool = False) -> Node:
         return build.full(node.shape, 1, node.dtype)
     if node.function is fn.outside or (node.function is fn.doubtful and not doubts):
         return build.full(node.shape, False, BOOL)
-    return node.operands[0] if node.function in MARKS else node
+    return node.operands[0 if doubts else -1] if node.function in MARKS else node
 
 
 def unmarked(roots: Sequence[Node], doubts: bool = False) -> list[Node]:

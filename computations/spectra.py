@@ -36,8 +36,10 @@ def _diagonal_as_row(a: Node) -> Node:
 
 def _unless_noise(gap: Formula, size: Formula, power: int) -> Formula:
     """1, or NaN where dividing by that power of the gap would magnify rounding too much."""
-    least = float(np.finfo(gap.dtype).eps) ** (1 / (power + 1))
-    return nan_where(fn.unresolved(abs(gap) <= least * size), gap)
+    eps = float(np.finfo(gap.dtype).eps)
+    # In float32 the first bound alone would take in the ordinary gaps of a large matrix.
+    noisy, lost = min(eps ** (1 / (power + 1)), 3e-5 ** (1 / power)), (100 * eps) ** (1 / power)
+    return nan_where(fn.unresolved(abs(gap) <= noisy * size, abs(gap) <= lost * size), gap)
 
 
 inverse_gap = ScalarFunction(

@@ -53,9 +53,12 @@ stop_gradient = ScalarFunction("stop_gradient", lambda x: x, expand=lambda x: x)
 moving = ScalarFunction(
     "moving", lambda partial, y: np.ones_like(partial + y), expand=lambda _, y: y.lift(1), arity=2
 )
-# Where a derivative follows a convention that may be wrong, and where it has no formula at all.
+# Where a derivative follows a convention that may be wrong.
 doubtful = ScalarFunction("doubtful", np.zeros_like, expand=lambda c: c.lift(0))
-unresolved = ScalarFunction("unresolved", lambda c: c, expand=lambda c: c)
+# Where a formula loses many digits to rounding, and where it loses all of them.
+unresolved = ScalarFunction(
+    "unresolved", lambda _, lost: lost, expand=lambda _, lost: lost, arity=2
+)
 # Where a function is NaN by its own choice, which is no side to take a limit from.
 outside = ScalarFunction("outside", np.zeros_like, expand=lambda c: c.lift(0))
 # A run-time index into an axis of length n, made safe to read. Compiled calls check its operand.

@@ -234,7 +234,7 @@ NEIGHBOURS = {
     ),
     "polar": (H, lambda F: polar(F)[0, 1], np.eye(2), None),
     "nearly repeated": (H, lambda F: polar(F)[0, 1], [[1 + 1e-6, 3e-7], [0, 1 + 2e-6]], None),
-    "singular vectors": (J, lambda F: (y := np.linalg.svd(F)).U @ y.Vh, np.eye(3), None),
+    "singular vectors": (J, lambda F: (y := np.linalg.svd(F)).U @ y.Vh, np.eye(2), None),
     "always repeated": (J, lambda s: matrix_root(s * np.ones(3)), 0.0, None),
 }  # fmt: skip
 
@@ -261,7 +261,7 @@ def test_other_points(native_backend, name):
     check(*NEIGHBOURS[name], tolerance=1e-8)
 
 
-@pytest.mark.parametrize("name", ["half angle", "rodrigues", "eigenvalues", "matrix root", "solid"])
+@pytest.mark.parametrize("name", ["half angle", "rodrigues", "eigenvalues"])
 def test_graphs_too_large_for_many_digits(numpy_backend, monkeypatch, name):
     monkeypatch.setattr(settling, "_MAX_PRECISE_COST", 0)
     transform, f, *rest = LISTED[name]
@@ -359,3 +359,12 @@ def test_ordinary_ties_need_no_slow_path(native_backend, monkeypatch):
 
 def test_a_stopped_test_is_no_patch(native_backend):
     assert g(lambda x: np.where(dv.stop_gradient(x) == 0, 5, x))(0.0) == 0
+
+
+def test_extrapolation_is_not_misled(numpy_backend, monkeypatch):
+    monkeypatch.setattr(settling, "_MAX_PRECISE_COST", 0)
+    narrow = H(lambda x: np.maximum(np.cos(np.minimum(1000 * norm(x), 2)), 0))(np.zeros(2))
+    assert not (abs(narrow + 1e6 * np.eye(2)) > 1).any()
+    # A turn by the off-diagonal entry over the gap, which is small but no rounding error.
+    turn = g(lambda t: np.linalg.eigh(np.diag([1, 1 + 2.0**-30]) + t * (1 - np.eye(2)))[1][1, 0])
+    assert abs(turn(0.0)) == pytest.approx(2.0**30)

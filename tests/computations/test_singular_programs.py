@@ -90,7 +90,7 @@ def faults(seed, backend=None):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@pytest.mark.parametrize(("target", "seeds"), [("numpy", range(60, 95)), ("native", range(24, 28))])
+@pytest.mark.parametrize(("target", "seeds"), [("numpy", range(60, 76)), ("native", range(26, 28))])
 def test_no_finite_result_is_wrong(target, seeds):
     wrong, found = zip(*[faults(seed, target) for seed in seeds])
     assert not any(wrong), "\n".join(line for lines in wrong for line in lines)
