@@ -79,22 +79,30 @@ def traced_call(function: Function, *args: Any) -> Any:
     return result
 
 
-def traced_equation(residual: Function, like: Node, args: Sequence) -> tuple[Equation, list[Node]]:
-    """The equation, and the values of its parameters: all that the residual reads."""
+def closed_equation(residual: Function, like: Node, args: Sequence) -> tuple[Equation, list[Node]]:
+    """With any number of residuals, and the values of its parameters: all that it reads."""
     x = build.placeholder(like.shape, like.dtype)
     error = traced_call(residual, Tensor(x), *args).node
-    if error.size != x.size:
-        raise DerivantError(
-            f"There are {error.size} equations for {x.size} unknowns.",
-            "Return one residual for each unknown.",
-        )
     if error.dtype.itemsize > x.dtype.itemsize:
-        return traced_equation(residual, build.cast(like, error.dtype), args)
-    error = layout.reshape(build.cast(error, x.dtype), x.shape)
+        return closed_equation(residual, build.cast(like, error.dtype), args)
+    error = layout.reshape(
+        build.cast(error, x.dtype), x.shape if error.size == x.size else (error.size,)
+    )
     values = captured([error], [x])
     parameters = tuple(build.placeholder(value.shape, value.dtype) for value in values)
     (error,) = optimize.stabilise(build.rewrite([error], replaced=dict(zip(values, parameters))))
     return Equation(error, x, parameters), values
+
+
+def traced_equation(residual: Function, like: Node, args: Sequence) -> tuple[Equation, list[Node]]:
+    """Likewise, with one residual for each unknown."""
+    equation, values = closed_equation(residual, like, args)
+    if equation.residual.size != like.size:
+        raise DerivantError(
+            f"There are {equation.residual.size} equations for {like.size} unknowns.",
+            "Return one residual for each unknown.",
+        )
+    return equation, values
 
 
 def as_solution(x: Node, equation: Equation, values: Sequence[Node]) -> Tensor:

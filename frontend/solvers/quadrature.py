@@ -11,7 +11,6 @@ from itertools import pairwise
 from typing import Any
 
 from derivant import optimize
-from derivant.arrays.assumptions import require
 from derivant.computations import build, delta
 from derivant.computations.batching import batch
 from derivant.computations.checkpoints import captured, dependents
@@ -20,10 +19,10 @@ from derivant.computations.nodes import UNBOUNDED, Custom, Node, walk
 from derivant.computations.open_loops import stop_when_false
 from derivant.expressions import functions as fn
 from derivant.numpy_api.registry import np
-from derivant.numpy_api.signatures import unsupported
 from derivant.solvers.equation import traced_call
 from derivant.solvers.ode.system import real
-from derivant.tensor import Tensor, as_tensor
+from derivant.solvers.searching import insist, refuse
+from derivant.tensor import Tensor
 
 _FLOAT = np.dtype(float)
 _EPS = float(np.finfo(float).eps)
@@ -193,11 +192,9 @@ def quad(
     complex_func: bool = False,
 ) -> tuple[Any, Any]:
     """The integral and an estimate of its error. `wvar` to `limlst` go with a `weight` alone."""
-    options = {"full_output": full_output, "weight": weight, "complex_func": complex_func}
-    for name in filter(options.get, options):
-        raise unsupported(f"scipy.integrate.quad with `{name}`")
-    is_reachable = as_tensor((epsabs > 0) | (epsrel > 50 * _EPS)).node
-    require(is_reachable, ValueError("If 'epsabs'<=0, 'epsrel' must exceed 50 machine epsilons."))
+    refuse("integrate.quad", full_output=full_output, weight=weight, complex_func=complex_func)
+    is_reachable = (epsabs > 0) | (epsrel > 50 * _EPS)
+    insist(is_reachable, ValueError("If 'epsabs'<=0, 'epsrel' must exceed 50 machine epsilons."))
     x, args = build.placeholder((), _FLOAT), args if isinstance(args, tuple) else (args,)
     y = real(traced_call(func, Tensor(x, weak=True), *args)).reshape(()).node
     values = captured([y], [x])

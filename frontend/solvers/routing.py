@@ -6,7 +6,7 @@ from typing import Any
 
 from derivant import tracing, trees
 from derivant.tracing.repetition import made_inside
-lazy from derivant.solvers import linear_systems, quadrature, scalar_roots
+lazy from derivant.solvers import fits, linear_systems, quadrature, scalar_roots, systems
 lazy from derivant.solvers.ode import ivp
 
 Function = Callable[..., Any]
@@ -22,6 +22,10 @@ _SOLVERS: dict[str, Callable[[], Function]] = {
     "scipy.optimize.bisect": lambda: scalar_roots.bracketing("bisect"),
     "scipy.optimize.brenth": lambda: scalar_roots.bracketing("brenth"),
     "scipy.optimize.brentq": lambda: scalar_roots.bracketing("brentq"),
+    "scipy.optimize.curve_fit": lambda: fits.curve_fit,
+    "scipy.optimize.fsolve": lambda: systems.fsolve,
+    "scipy.optimize.least_squares": lambda: fits.least_squares,
+    "scipy.optimize.root": lambda: systems.root,
     "scipy.optimize.newton": lambda: scalar_roots.newton,
     "scipy.optimize.root_scalar": lambda: scalar_roots.root_scalar,
 }

@@ -7,18 +7,16 @@ from the equation, and a search that fails gives NaN or SciPy's exception.
 import operator
 from collections import namedtuple
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from derivant import tracing
-from derivant.arrays.assumptions import require
-from derivant.computations import build, delta
 from derivant.numpy_api.registry import np
 from derivant.numpy_api.signatures import unsupported
-from derivant.solvers.equation import as_solution, traced_call, traced_equation
+from derivant.solvers.equation import traced_call
 from derivant.solvers.ode.system import real
-from derivant.tensor import Tensor, as_tensor
+from derivant.solvers.searching import Residual, chosen, insist
 from derivant.transforms.while_loops import traced_while
 
 Function = Callable[..., Any]
@@ -40,61 +38,25 @@ class RootResults:
         return "converged" if self.converged else "convergence error"
 
 
-class _Residual:
-    """The user's function, traced once for an unknown of the shape of `like`."""
-
-    def __init__(self, f: Function, like: Any, args: Sequence) -> None:
-        self._equation, self._values = traced_equation(f, like.node, args)
-
-    def __call__(self, x: Any) -> Any:
-        return Tensor(self._equation.at(self._equation.residual, x.node, self._values))
-
-    def slope(self, x: Any) -> Any:
-        """Each equation's derivative by its own unknown, if they are independent."""
-        equation = self._equation
-        (slope,) = delta.tangents([equation.residual], {equation.unknown: np.ones_like(x).node})
-        return Tensor(equation.at(slope, x.node, self._values))
-
-    def root(self, x: Any, converged: Any, is_smooth: Any = True) -> Any:
-        """x with its derivatives. They are NaN unless it `is_smooth`, and all is if it failed."""
-        gate = build.placeholder(x.shape, x.dtype)
-        equation = self._equation
-        residual = Tensor(equation.residual) * Tensor(gate)
-        # A parameter that only moves a jump has no term for the gate to multiply.
-        for parameter in equation.parameters if is_smooth is not True else ():
-            residual = residual + (Tensor(gate) - 1) * np.sum(real(Tensor(parameter)))
-        gated = replace(equation, residual=residual.node, parameters=(*equation.parameters, gate))
-        factor = np.where(converged & is_smooth, 1.0, np.nan).node
-        return as_solution(np.where(converged, x, np.nan).node, gated, [*self._values, factor])
-
-
-def _insist(condition: Any, error: Exception) -> None:
-    require(as_tensor(condition).node, error)
-
-
 def _reported(results: RootResults, full_output: bool, disp: bool) -> Any:
     if disp:
-        _insist(results.converged, RuntimeError(f"{results.method} failed to converge."))
+        insist(results.converged, RuntimeError(f"{results.method} failed to converge."))
     return (results.root, results) if full_output else results.root
 
 
 # In a bracket
 
 
-def _chosen(condition: Any, if_true: Sequence, if_false: Sequence) -> list:
-    return [np.where(condition, a, b) for a, b in zip(if_true, if_false)]
-
-
-def _brent(f: _Residual, a: Any, b: Any, tolerance: Function, maxiter: int, method: str) -> tuple:
+def _brent(f: Residual, a: Any, b: Any, tolerance: Function, maxiter: int, method: str) -> tuple:
     """Each point is (x, f(x)). `best` and `far` bracket the root, and `last` was best before."""
 
     def ordered(last: Sequence, best: Sequence, far: Sequence, steps: Sequence) -> list:
         has_crossed = np.signbit(last[1]) != np.signbit(best[1])
-        far = _chosen(has_crossed, last, far)
-        steps = _chosen(has_crossed, [best[0] - last[0]] * 2, steps)
+        far = chosen(has_crossed, last, far)
+        steps = chosen(has_crossed, [best[0] - last[0]] * 2, steps)
         is_better = abs(far[1]) < abs(best[1])
         pairs = (best, last), (far, best), (best, far)
-        return [*[_chosen(is_better, *pair) for pair in pairs], steps]
+        return [*[chosen(is_better, *pair) for pair in pairs], steps]
 
     def is_open(best: Sequence, far: Sequence) -> Any:
         return (abs(best[1]) > 0) & (abs(far[0] - best[0]) >= tolerance(best[0]))
@@ -110,7 +72,7 @@ def _brent(f: _Residual, a: Any, b: Any, tolerance: Function, maxiter: int, meth
         trial = -fx * np.where(u == w, 1 / near, curved)
         is_short = 2 * abs(trial) < np.minimum(abs(older), 3 * abs(half) - least)
         is_trusted = (abs(older) > least) & (abs(fx) < abs(fu)) & is_short
-        steps = _chosen(is_trusted & (method != "bisect"), [old, trial], [half, half])
+        steps = chosen(is_trusted & (method != "bisect"), [old, trial], [half, half])
         new = x + np.where(abs(steps[1]) > least, steps[1], np.copysign(least, half))
         return [*ordered((x, fx), (new, f(new)), (w, fw), steps), count + 1]
 
@@ -134,12 +96,12 @@ def _in_bracket(
     maxiter: int = 100,
 ) -> tuple[RootResults, Any]:
     """The results, and whether the function was a number at all points tried."""
-    _insist(xtol > 0, ValueError("xtol too small"))
-    _insist(rtol >= _LEAST_RTOL, ValueError("rtol too small"))
+    insist(xtol > 0, ValueError("xtol too small"))
+    insist(rtol >= _LEAST_RTOL, ValueError("rtol too small"))
     a, b = real(a).reshape(()), real(b).reshape(())
-    residual = _Residual(f, a, args if isinstance(args, tuple) else (args,))
+    residual = Residual(f, a, args if isinstance(args, tuple) else (args,))
     ends = np.stack([residual(a), residual(b)])
-    _insist(~(np.prod(np.sign(ends)) > 0), ValueError("f(a) and f(b) must have different signs"))
+    insist(~(np.prod(np.sign(ends)) > 0), ValueError("f(a) and f(b) must have different signs"))
 
     def tolerance(x: Any) -> Any:
         return xtol + rtol * abs(x)
@@ -148,7 +110,7 @@ def _in_bracket(
     is_number = ~np.isnan(error) & ~np.any(np.isnan(ends))
     # A bracket also closes on a jump, where the equation says nothing of the derivative.
     explained = 100 * abs(residual.slope(x)) * tolerance(x) + 1e-9 * np.min(abs(ends))
-    root = residual.root(x, is_closed & is_number, abs(error) <= explained)
+    root = residual.crossing(x, is_closed & is_number, abs(error) <= explained)
     return RootResults(root, is_closed & is_number, count + 1, count + 2, method), is_number
 
 
@@ -167,7 +129,7 @@ def bracketing(method: str) -> Function:
         disp: bool = True,
     ) -> Any:
         results, is_number = _in_bracket(method, f, a, b, args, xtol, rtol, maxiter)
-        _insist(is_number, ValueError("The function value is NaN; solver cannot continue."))
+        insist(is_number, ValueError("The function value is NaN; solver cannot continue."))
         return _reported(results, full_output, disp)
 
     return search
@@ -192,7 +154,7 @@ def _iterated(advance: Function, start: list, is_close: Function, maxiter: int) 
         runs = is_running(state) & (error != 0)
         is_flat, moves = is_flat | runs & (slope == 0), runs & (slope != 0)
         converged = converged | (error == 0) | moves & is_close(moved[0], points[0])
-        return [_chosen(moves, moved, points), converged, is_flat, count + 1]
+        return [chosen(moves, moved, points), converged, is_flat, count + 1]
 
     no = np.zeros_like(start[0], bool)
     points, *rest = traced_while(
@@ -201,7 +163,7 @@ def _iterated(advance: Function, start: list, is_close: Function, maxiter: int) 
     return [points[0], *rest]
 
 
-def _by_secants(f: _Residual, x0: Any, x1: Any) -> tuple[Function, list]:
+def _by_secants(f: Residual, x0: Any, x1: Any) -> tuple[Function, list]:
     def advance(x: Any, fx: Any, u: Any, fu: Any) -> tuple:
         new = x - fx * ((x - u) / (fx - fu))
         return [new, f(new), x, fx], fx, fx - fu
@@ -210,13 +172,13 @@ def _by_secants(f: _Residual, x0: Any, x1: Any) -> tuple[Function, list]:
         nudge = np.finfo(float).eps ** 0.33 if x0.size > 1 else 1e-4
         x1 = x0 * (1 + nudge) + np.where(x0 >= 0, nudge, -nudge)
     x1 = real(x1).reshape(x0.shape)
-    _insist(x1 != x0, ValueError("x1 and x0 must be different"))
+    insist(x1 != x0, ValueError("x1 and x0 must be different"))
     first, second = [x0, f(x0)], [x1, f(x1)]
     swaps = (abs(second[1]) < abs(first[1])) & (x0.size == 1)
-    return advance, _chosen(swaps, first + second, second + first)
+    return advance, chosen(swaps, first + second, second + first)
 
 
-def _by_tangents(f: _Residual, slope: Function, curvature: Function | None) -> Function:
+def _by_tangents(f: Residual, slope: Function, curvature: Function | None) -> Function:
     def advance(x: Any) -> tuple:
         move = f(x) / slope(x)
         if curvature:  # Halley's step. For one unknown, SciPy takes it only if it points downhill.
@@ -244,14 +206,14 @@ def newton(
     full_output: bool = False,
     disp: bool = True,
 ) -> Any:
-    _insist(tol > 0, ValueError("tol too small"))
+    insist(tol > 0, ValueError("tol too small"))
     if operator.index(maxiter) < 1:
         raise ValueError("maxiter must be greater than 0")
     x0 = real(x0)
-    f, is_many = _Residual(func, x0, args), x0.size > 1
+    f, is_many = Residual(func, x0, args), x0.size > 1
 
-    def traced(derivative: Function) -> _Residual:
-        return _Residual(lambda x: traced_call(derivative, x, *args) + np.zeros(x0.shape), x0, ())
+    def traced(derivative: Function) -> Residual:
+        return Residual(lambda x: traced_call(derivative, x, *args) + np.zeros(x0.shape), x0, ())
 
     def is_close(new: Any, old: Any) -> Any:
         return abs(new - old) <= (tol if is_many else tol + rtol * abs(old))
@@ -265,7 +227,7 @@ def newton(
     x, converged, is_flat, count = _iterated(advance, start, is_close, maxiter)
     root = f.root(x, converged)
     if is_many:
-        _insist(np.any(converged | is_flat), RuntimeError("all failed to converge"))
+        insist(np.any(converged | is_flat), RuntimeError("all failed to converge"))
         return _ArrayResults(root, converged, is_flat) if full_output else root
     calls = {"secant": count + 1, "newton": 2 * count, "halley": 3 * count}[method]
     return _reported(RootResults(root, converged, count, calls, method), full_output, disp)
