@@ -1,4 +1,5 @@
 import ast
+from collections import Counter
 from pathlib import Path
 
 import networkx as nx
@@ -50,6 +51,11 @@ def import_graph():
 def test_no_import_circle_has_more_than_three_files():
     circles = nx.strongly_connected_components(import_graph())
     assert [sorted(circle) for circle in circles if len(circle) > 3] == []
+
+
+def test_no_file_name_is_used_twice():
+    counts = Counter(path.name for path in source_files().values())
+    assert [name for name, count in counts.items() if count > 1] == ["__init__.py"]
 
 
 def test_the_front_end_has_at_most_five_loose_files():
