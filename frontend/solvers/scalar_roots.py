@@ -13,10 +13,9 @@ from typing import Any
 
 from derivant import tracing
 from derivant.numpy_api.registry import np
-from derivant.numpy_api.signatures import unsupported
 from derivant.solvers.equation import traced_call
 from derivant.solvers.ode.system import real
-from derivant.solvers.searching import Residual, chosen, insist
+from derivant.solvers.searching import Residual, chosen, insist, refuse
 from derivant.transforms.while_loops import traced_while
 
 Function = Callable[..., Any]
@@ -271,8 +270,7 @@ def root_scalar(
         "newton": {"fprime": fprime or _exact_slope},
         "halley": {"fprime": fprime, "fprime2": fprime2},
     }
-    if method not in derivatives:
-        raise unsupported(f"scipy.optimize.root_scalar with the method {method!r}")
+    refuse("optimize.root_scalar", method=method not in derivatives)
     if x0 is None or (method == "halley" and not (fprime and fprime2)):
         raise ValueError(f"x0, and any derivatives that it uses, must be specified for {method}")
     given = {"tol" if name == "xtol" else name: value for name, value in given.items()}

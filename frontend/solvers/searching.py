@@ -10,7 +10,6 @@ from derivant.arrays.records import INDICES, Untraceable
 from derivant.computations import build, delta
 from derivant.computations.nodes import Node
 from derivant.numpy_api.registry import np
-from derivant.numpy_api.signatures import unsupported
 from derivant.solvers.equation import as_solution, closed_equation, traced_equation
 from derivant.solvers.ode.stage_matrix import solver_of
 from derivant.solvers.ode.system import real, without_doubts
@@ -27,7 +26,10 @@ def insist(condition: Any, error: Exception) -> None:
 def refuse(solver: str, **options: Any) -> None:
     """Raise for the first of the options that is true."""
     for name in filter(options.get, options):
-        raise unsupported(f"scipy.{solver} with this `{name}`")
+        raise Untraceable(
+            f"SciPy's {solver} is not compiled with this `{name}`.",
+            "Leave the option out, or call the solver through dv.external.",
+        )
 
 
 def chosen(condition: Any, if_true: Sequence, if_false: Sequence) -> list:
