@@ -129,7 +129,8 @@ class Surroundings:
                 yield holder, a, b, keys
 
     def assign(self, holder: Any, contents: dict, keys: list) -> None:
-        if holder is self.frame:  # A variable cannot be unbound, so it keeps the other arm's value.
+        if isinstance(holder, FrameType):
+            # A variable cannot be unbound, so it keeps the other arm's value.
             holder.f_locals.update({key: contents[key] for key in keys if key in contents})
         elif type(holder) in (Mirror, AttributeMirror):
             for key in keys:
@@ -221,7 +222,7 @@ class _Fork:
         if second is None:
             return self.around.restore(first)
         for holder, a, b, keys in list(self.around.differences(first, second)):
-            if holder is self.around.frame:
+            if isinstance(holder, FrameType):
                 joined = self._variables(holder, a, b, keys)
             elif a.keys() != b.keys():
                 raise Unjoinable
@@ -247,7 +248,7 @@ class _Fork:
         lasting = (RESULT, RETURNED, *frame.f_code.co_freevars, *frame.f_code.co_cellvars)
         if a.get(RESULT) is NOTHING:
             a = a | {RESULT: self._instead_of_nothing(b[RESULT])}
-        joined = {}
+        joined: dict = {}
         for key in keys:
             if len(going_on) < 2 and key not in lasting and not key.startswith("__"):
                 joined.update((key, side[key]) for side in going_on if key in side)
