@@ -125,6 +125,7 @@ class Compiled:
         self._earlier: tuple[Callable[..., Any], ...] = ()
         self._last: Specialisation | None = None
         self._programs = programs.Programs()
+        self._records: dict[int, Hashable] = {}  # the first dataclass at each position
         self._shared: programs.Programs | None = None
         # By process, since a fork may copy a lock that another thread holds.
         self._locks: dict[int, threading.RLock] = {}
@@ -141,10 +142,27 @@ class Compiled:
         leaves, form = self._flatten(args, kwargs)
         if tracing.current() or any(map(_is_traced, leaves)):
             return self._inline(leaves, form, out)
+        if changing := self._changing_records(args):
+            self._points |= changing
+            try:
+                return self(*args, out=out, **kwargs)
+            except Exception:  # It may need the fields as constants.
+                self._points -= changing
         if collectors:
             with span(self._label, "function", self):
                 return self._run(leaves, form, out)
         return self._run(leaves, form, out)
+
+    def _changing_records(self, args: tuple) -> set[int]:
+        """The positions where a second dataclass has come, whose fields had better be inputs."""
+        found = set()
+        for k, x in enumerate(args):
+            if trees.is_record(type(x)) and k not in self._points and x.__dataclass_params__.eq:
+                first = self._records.setdefault(k, key := trees.static_key(x))
+                if first is not None and first != key and self._last and self._last.only_computes:
+                    found.add(k)
+                    self._records[k] = None
+        return found
 
     @functools.cached_property
     def _label(self) -> str:

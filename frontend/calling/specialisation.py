@@ -70,6 +70,8 @@ class Specialisation:
         self._forks = self.assumed + path.raised_at
         if any(sparse):
             self.require_whole("A sparsity pattern")
+        # Whether no pattern rests on its constants, and it changes nothing that it captures.
+        self.only_computes = not (any(sparse) or any(x.writes() for x in run.trace.mirrors))
         nodes = optimize.reroll(run.nodes)
         new = Built([run.inputs[k] for k in self.free], nodes, sparse, run.checked)
         if old := next((x.built for x in known if x.built.key == new.key), None):

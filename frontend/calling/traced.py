@@ -1,5 +1,6 @@
 """One trace of a function for a call, made with no more concessions than it needs."""
 
+import copy
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ from derivant import tracing, trees
 from derivant.arrays import memory_order
 from derivant.arrays.records import INDICES, UnknownValue
 from derivant.computations import build
-from derivant.computations.nodes import Node, Variable
+from derivant.computations.nodes import Node, Tag, Variable, walk
 from derivant.expressions.errors import DerivantError
 from derivant.expressions.interning import uncollected
 from derivant.expressions.timing import span
@@ -19,6 +20,8 @@ from derivant.optimize.sparsity import pattern_variables
 from derivant.tensor import Tensor
 from derivant.tracing import effects, failures, returned
 from derivant.tracing.trace import Apart, Concessions
+
+_MAX_COMPARED = 2**22
 
 
 def anonymous(inputs: Sequence[Variable], nodes: Sequence[Node]) -> list[Node]:
@@ -90,6 +93,7 @@ class Traced:
         self._first: Exception | None = None
         with span("trace"):
             self.run = run = self._trace()
+            self._refuse_a_special_case(run)
             self.guards = effects.settle(
                 run.trace, run.graph, lambda again: _Run(self, again).perform().graph()
             )
@@ -116,18 +120,44 @@ class Traced:
                 if failures.cause(error) is error:
                     raise error from error.__cause__
                 raise failures.cause(error).with_traceback(error.__traceback__) from None
-            if self.granted.enters_scipy and (tie := run.path.tie()):
-                raise DerivantError(
-                    "SciPy's code treats these very values as a special case, whose derivative "
-                    "may not be the function's.",
-                    "Call it through dv.external, with a derivative rule.",
-                    tie.line,
-                )
             patterns = [pattern_variables(y.node) for y in run.outputs if y.sparse]
             if patterns and run.path.assumed and not self.granted.covers:
                 self.granted.covers = True
             elif not self._pin(run, set().union(*patterns)):
                 return run
+
+    def _refuse_a_special_case(self, run: _Run) -> None:
+        """The arm that `x == 0` leads to need not have the slope that the function has there."""
+        if not (tie := run.path.tie()):
+            return
+        moving = tracing.variables(x for x in walk([tie]) if isinstance(x, Tag))
+        if all(self._differs_nearby(run, moving, distance) for distance in (1e-5, 1e-8)):
+            raise DerivantError(
+                "This test picks a special case for these exact values, and its derivative is not "
+                "the one nearby.",
+                "Write the case with np.where, whose limit is taken, or start from a nearby point.",
+                tie.line,
+            )
+
+    def _differs_nearby(self, run: _Run, moving: set, distance: float) -> bool:
+        nearby, rng = copy.copy(self), np.random.default_rng(0)
+        nearby.pinned, nearby.granted = set(self.pinned), copy.deepcopy(self.granted)
+        nearby.arrays = arrays = [x.copy() for x in self.arrays]
+        for array, x in zip(arrays, run.inputs):
+            if x in moving and x.dtype.kind == "f":
+                size = max(distance, 8 * float(np.finfo(x.dtype).eps))
+                array += size * rng.uniform(1, 2, x.shape) * np.where(array, abs(array), 1)
+        try:
+            other = nearby._trace()
+        except Exception:  # The point is on the edge of the function's domain.
+            return False
+        for y, z in zip(run.outputs, other.outputs):
+            if y.shape == z.shape and y.dtype.kind == "f" and 0 < y.size <= _MAX_COMPARED:
+                a: Any = run.path.at_hand(y.node)
+                b: Any = other.path.at_hand(z.node)
+                if np.any(abs(a - b) > 1e-3 + 1e-2 * abs(a).max()):
+                    return True
+        return False
 
     def _concede(self, run: _Run, error: Exception) -> bool:
         """Give the next run one thing that this one lacked, and tell whether there was one."""

@@ -62,7 +62,7 @@ class Joiner:
             self._joined[key] = joined, a, b
             old = [x for x in (a, b) if self._may_be_shared(x)]
             # An array of integers would have rounded what is written to it.
-            if old or (getattr(a, "shape", ()) and a.dtype != b.dtype):
+            if old or (isinstance(a, Tensor | np.ndarray) and a.shape and a.dtype != b.dtype):
                 self._shared += [(x, state_of(x)) for x in (joined, *old)]
         return self._joined[key][0]
 

@@ -184,7 +184,8 @@ def of_array(trace: Trace, real: np.ndarray) -> Any:
 
 
 def _real_subclasses(kind: type) -> list[type]:
-    return [x for x in type.__subclasses__(kind) if "_stands_for" not in vars(x)]
+    found: list[type] = type.__subclasses__(kind)
+    return [x for x in found if "_stands_for" not in vars(x)]
 
 
 def of_class(trace: Trace, kind: type) -> type:

@@ -193,6 +193,14 @@ def test_dataclasses_as_points_results_and_carries(backend):
     assert doubled.rate == 8
 
 
+def test_a_dataclass_that_keeps_changing_does_not_keep_compiling():
+    total = dv.jit(Decay.total)
+    assert [total(Decay(X, rate)) for rate in (1.0, 2.0, 3.0)] == [12, 36, 72]
+    assert total.program(Decay(X, 4.0)) is total.program(Decay(-X, 5.0))
+    distinct = dv.jit(lambda p: p.rate * len(p.scale.tobytes()))
+    assert [distinct(Decay(X, rate)) for rate in (1.0, 2.0, 3.0)] == [24, 48, 72]
+
+
 def test_name_signature_and_methods(numpy_backend):
     assert (decorated.__name__, decorated.__doc__) == ("decorated", "Scales.")
     assert list(inspect.signature(dv.grad(decorated)).parameters) == ["x", "scale"]

@@ -284,6 +284,20 @@ def test_an_integer_does_not_wrap_in_a_loop():
     assert [f(3.0), f(41.0)] == [49, float(7**40)]
 
 
+def test_a_special_case_is_followed_only_if_it_has_the_right_slope():
+    def skips_zeros(x):
+        return sum([3 * v for v in x if v != 0], 0.0)
+
+    def skips_harmlessly(x):
+        return sum([v**2 for v in x if v != 0], 0.0)
+
+    x = np.array([1.0, 0.0])
+    assert dv.jit(skips_zeros)(x) == 3
+    assert dv.grad(skips_harmlessly)(x).tolist() == [2, 0]
+    with pytest.raises(dv.DerivantError, match="special case"):
+        dv.grad(skips_zeros)(x)
+
+
 def test_an_arm_that_is_not_taken_leaves_a_captured_array_alone():
     negatives = np.zeros(1)
 
