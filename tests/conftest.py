@@ -1,6 +1,7 @@
 """Fixtures that run a test on every back end, poison new memory, and use a cache of their own."""
 
 import os
+import signal
 import tempfile
 
 import numpy as np
@@ -10,6 +11,9 @@ import pytest
 import derivant as dv
 from derivant.backends.memory import Pool
 from derivant.backends.opencl.device_memory import DeviceMemory
+
+# A shell starts background jobs with Ctrl-C ignored, and some tests send it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 _CACHE = tempfile.TemporaryDirectory(prefix="derivant-tests-")
 os.environ["DERIVANT_CACHE_DIR"] = _CACHE.name
@@ -82,6 +86,6 @@ def gpu_backend(monkeypatch):
 
 
 @pytest.fixture
-def numpy_backend(monkeypatch):
+def default_backend(monkeypatch):
     """For wide sweeps: the default back end, or the target that DERIVANT_TEST_SWEEP names."""
     return _use(os.environ.get("DERIVANT_TEST_SWEEP", "native"), monkeypatch)

@@ -32,7 +32,7 @@ def check(name):
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_model_runs_unedited(name, numpy_backend):
+def test_model_runs_unedited(name, default_backend):
     check(name)
 
 

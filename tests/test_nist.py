@@ -56,7 +56,7 @@ def test_all_datasets_are_there():
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_fit(name, numpy_backend):
+def test_fit(name, default_backend):
     fit(name)
 
 

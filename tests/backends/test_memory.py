@@ -61,7 +61,7 @@ def use_once(k):
     assert dv.grad(lambda x: np.sum(x * weights))(weights)[-1] == k + 1
 
 
-def test_memory_is_flat_over_discarded_functions(numpy_backend):
+def test_memory_is_flat_over_discarded_functions(default_backend):
     assert growth(use_once, 1000) < 2**24
 
 

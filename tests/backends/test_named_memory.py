@@ -168,7 +168,7 @@ def test_a_block_shares_all_results(folder, backend):
     assert not list(folder.iterdir())
 
 
-def test_many_results_under_a_limit_on_open_files(system, numpy_backend):
+def test_many_results_under_a_limit_on_open_files(system, default_backend):
     run(f"""
 import resource
 resource.setrlimit(resource.RLIMIT_NOFILE, ({64 if segments.IS_LINUX else 1024}, 1024))

@@ -262,7 +262,7 @@ def test_other_points(native_backend, name):
 
 
 @pytest.mark.parametrize("name", ["half angle", "rodrigues", "eigenvalues"])
-def test_graphs_too_large_for_many_digits(numpy_backend, monkeypatch, name):
+def test_graphs_too_large_for_many_digits(default_backend, monkeypatch, name):
     monkeypatch.setattr(settling, "_MAX_PRECISE_COST", 0)
     transform, f, *rest = LISTED[name]
     check(transform, lambda x: f(x), *rest)
@@ -288,7 +288,7 @@ def test_graphs_too_large_for_many_digits(numpy_backend, monkeypatch, name):
         (H, norm, np.zeros(2), np.full((2, 2), np.nan)),
     ],
 )
-def test_where_there_is_no_derivative(numpy_backend, transform, f, x, answer):
+def test_where_there_is_no_derivative(default_backend, transform, f, x, answer):
     np.testing.assert_allclose(transform(f)(x), answer)
 
 
@@ -302,7 +302,7 @@ def test_a_value_is_never_changed(native_backend):
     np.testing.assert_allclose(gradient, T / P)
 
 
-def test_debug_nans_names_a_limit_that_was_not_found(numpy_backend, monkeypatch):
+def test_debug_nans_names_a_limit_that_was_not_found(default_backend, monkeypatch):
     monkeypatch.setattr(settling, "_MAX_PRECISE_COST", 0)
 
     def wavy(x):
@@ -361,7 +361,7 @@ def test_a_stopped_test_is_no_patch(native_backend):
     assert g(lambda x: np.where(dv.stop_gradient(x) == 0, 5, x))(0.0) == 0
 
 
-def test_extrapolation_is_not_misled(numpy_backend, monkeypatch):
+def test_extrapolation_is_not_misled(default_backend, monkeypatch):
     monkeypatch.setattr(settling, "_MAX_PRECISE_COST", 0)
     narrow = H(lambda x: np.maximum(np.cos(np.minimum(1000 * norm(x), 2)), 0))(np.zeros(2))
     assert not (abs(narrow + 1e6 * np.eye(2)) > 1).any()

@@ -10,7 +10,7 @@ import scipy.sparse
 import derivant as dv
 from derivant.tensor import as_tensor
 
-pytestmark = pytest.mark.usefixtures("numpy_backend")
+pytestmark = pytest.mark.usefixtures("default_backend")
 
 DTYPES = [bool, np.int8, np.uint8, np.int32, np.int64, np.uint64, np.float32, np.float64]
 

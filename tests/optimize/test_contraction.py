@@ -34,7 +34,7 @@ def random_product(seed):
     return f, [random.uniform(-1, 1, shape) for shape in distinct]
 
 
-def test_any_order_keeps_the_value(numpy_backend):
+def test_any_order_keeps_the_value(default_backend):
     for seed in range(300):
         f, arguments = random_product(seed)
         assert_allclose(dv.jit(f)(*arguments), f(*arguments), 1e-10, 1e-10, err_msg=f"seed {seed}")

@@ -79,7 +79,7 @@ def test_a_structured_factor_is_never_dense(name, origin, native_backend):
     assert operations(program) < M.size * 4  # The dense products take 32 times its size.
 
 
-def test_a_factor_of_zeros_with_both_signs(numpy_backend):
+def test_a_factor_of_zeros_with_both_signs(default_backend):
     zeros = np.array([[0.0, -0.0], [-0.0, 0.0]])
     assert not dv.jit(lambda X: zeros @ X)(noise(2, 3)).any()
 
@@ -220,7 +220,7 @@ def mesh_hops(u):
 
 
 @pytest.mark.parametrize("f", [periodic_stencil, bounded_stencil, mesh_hops])
-def test_terms_that_multiply(f, numpy_backend):
+def test_terms_that_multiply(f, default_backend):
     u = noise(11, 12)
     v = np.cos(17 * u)
     expected = (f(u + 1e-5 * v) - f(u - 1e-5 * v)).ravel() / 2e-5

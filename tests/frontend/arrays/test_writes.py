@@ -6,7 +6,7 @@ import pytest
 import derivant as dv
 from derivant.computations.nodes import Scatter, walk
 
-pytestmark = pytest.mark.usefixtures("numpy_backend")
+pytestmark = pytest.mark.usefixtures("default_backend")
 
 
 def random_slice(rng, n):

@@ -48,7 +48,7 @@ def test_input_forms(backend):
 
 
 @pytest.mark.parametrize("bad", [np.ma.array(X, mask=[0, 1, 0]), X[None].view(np.matrix)])
-def test_inputs_with_other_arithmetic_are_refused(bad, numpy_backend):
+def test_inputs_with_other_arithmetic_are_refused(bad, default_backend):
     with pytest.raises(dv.DerivantError):
         decorated(bad)
 
@@ -84,7 +84,7 @@ def test_repeated_calls_notice_every_kind_of_change(backend):
             assert type(found["sum"]) is np.float64
 
 
-def test_numbers_do_not_recompile(numpy_backend):
+def test_numbers_do_not_recompile(default_backend):
     f = dv.jit(lambda t, x, n: t * x + n)
     program = f.program(0.0, X, 1)
     assert f.program(2.5, X + 1, 7) is f.program(np.float64(1), X, 2) is program
@@ -114,21 +114,21 @@ def test_python_numbers_do_not_widen(backend):
         lambda x, n: x[: 2**n],
     ],
 )
-def test_an_integer_whose_value_is_needed(f, numpy_backend):
+def test_an_integer_whose_value_is_needed(f, default_backend):
     g = dv.jit(f)
     for n in (1, 2, 1):
         assert_allclose(g(X, n), f(X, n))
     assert g.program(X, 1) is g.program(2 * X, 1)
 
 
-def test_only_the_needed_integer_is_fixed(numpy_backend):
+def test_only_the_needed_integer_is_fixed(default_backend):
     f = dv.jit(lambda x, n, shift, flag: x[:n] + shift if flag is True else x)
     assert f.program(X, 2, 5, True) is f.program(X, 2, 6, True)
     assert_array_equal(f(X, 2, 6, True), [7, 8])
     assert_array_equal(f(X, 2, 6, False), X)
 
 
-def test_static_arguments(numpy_backend):
+def test_static_arguments(default_backend):
     f = dv.jit(lambda x, p: x**p if p > 1 else x, static_argnums=1)
     assert_allclose([f(X, 2.0), f(X, p=3.0), f(X, 0.5)], [X**2, X**3, X])
     assert_allclose(dv.jacobian(f)(X, 2.0), np.diag(2 * X))
@@ -161,7 +161,7 @@ def test_index_out_of_range(backend):
         f(X, 3)
 
 
-def test_a_result_that_is_an_object_is_refused(numpy_backend):
+def test_a_result_that_is_an_object_is_refused(default_backend):
     with pytest.raises(dv.DerivantError, match="SimpleNamespace"):
         dv.jit(lambda x: types.SimpleNamespace(y=x))(X)
 
@@ -201,7 +201,7 @@ def test_a_dataclass_that_keeps_changing_does_not_keep_compiling():
     assert [distinct(Decay(X, rate)) for rate in (1.0, 2.0, 3.0)] == [24, 48, 72]
 
 
-def test_name_signature_and_methods(numpy_backend):
+def test_name_signature_and_methods(default_backend):
     assert (decorated.__name__, decorated.__doc__) == ("decorated", "Scales.")
     assert list(inspect.signature(dv.grad(decorated)).parameters) == ["x", "scale"]
     assert curve_fit(dv.jit(lambda t, a, b: a * t + b), X, 2 * X + 1)[0] == pytest.approx([2, 1])
@@ -229,7 +229,7 @@ def test_eight_threads_compile_once(backend):
     assert traces == [1]
 
 
-def test_pickle(numpy_backend):
+def test_pickle(default_backend):
     k = np.array([2.0, 3, 4])
     H = dv.hessian(dv.jit(lambda x, n: np.sum(k * x**n), static_argnums=1), sparse=True)
     H(X, 2)
@@ -237,7 +237,7 @@ def test_pickle(numpy_backend):
     assert_array_equal(pickle.loads(pickle.dumps(decorated))(X), 2 * X)
 
 
-def test_pickle_of_a_deep_graph(numpy_backend):
+def test_pickle_of_a_deep_graph(default_backend):
     x = y = dv.variable("x", 3)
     expected = X
     for _ in range(1200):
@@ -245,7 +245,7 @@ def test_pickle_of_a_deep_graph(numpy_backend):
     assert_allclose(pickle.loads(pickle.dumps(dv.compile([x], y)))(X), expected)
 
 
-def test_caches_are_bounded(numpy_backend, monkeypatch):
+def test_caches_are_bounded(default_backend, monkeypatch):
     monkeypatch.setattr(programs, "MAX_SIGNATURES", 4)
     k = [1.0]
     f = dv.jit(lambda x: k[0] * x)
@@ -276,7 +276,7 @@ def test_compile_from_variables(backend):
     assert_allclose(dv.grad(dv.compile([A, x], y), 1)(a, X), 2 * a.T @ a @ X)
 
 
-def test_compile_checks_its_inputs(numpy_backend):
+def test_compile_checks_its_inputs(default_backend):
     x, y = dv.variable("x", 3), dv.variable("y", 3)
     for attempt, message in [
         (lambda: dv.compile([x], x + y), "'y'"),
@@ -289,7 +289,7 @@ def test_compile_checks_its_inputs(numpy_backend):
             attempt()
 
 
-def test_a_transform_made_again_reuses_its_program(numpy_backend):
+def test_a_transform_made_again_reuses_its_program(default_backend):
     scale = [2.0]
 
     def make():
@@ -301,7 +301,7 @@ def test_a_transform_made_again_reuses_its_program(numpy_backend):
     assert_allclose(make()(X), np.diag(18 * X))
 
 
-def test_functions_with_equal_defaults_watch_their_own(numpy_backend):
+def test_functions_with_equal_defaults_watch_their_own(default_backend):
     weights = [np.ones(3), np.ones(3)]
     gradients = [dv.grad(lambda x, w=w: w @ x) for w in weights]
     assert [g(X)[0] for g in gradients] == [1, 1]
@@ -319,20 +319,20 @@ def test_functions_with_equal_defaults_watch_their_own(numpy_backend):
         lambda x, i: dv.scan(lambda c, k: (c + x[:1][k], None), 0.0, i)[0],
     ],
 )
-def test_an_index_is_checked_even_if_the_result_does_not_depend_on_it(numpy_backend, f):
+def test_an_index_is_checked_even_if_the_result_does_not_depend_on_it(default_backend, f):
     gradient = dv.grad(f)
     gradient(X, np.array([0, -1]))
     with pytest.raises(IndexError):
         gradient(X, np.array([0, 3]))
 
 
-def test_python_integers_do_not_wrap_on_their_way_to_a_float(numpy_backend):
+def test_python_integers_do_not_wrap_on_their_way_to_a_float(default_backend):
     def f(x, n):
         return x / n**3, x * (n * n - (n - 1) * (n + 1))
 
     assert_allclose(dv.jit(f)(2.0, 10**9), f(2.0, 10**9))
 
 
-def test_a_column_can_be_asked_for_its_values(numpy_backend):
+def test_a_column_can_be_asked_for_its_values(default_backend):
     f = dv.jit(lambda column: column.values * column.to_numpy(float))
     assert_allclose(f(pd.Series(X)), X * X)

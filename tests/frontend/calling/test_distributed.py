@@ -15,7 +15,7 @@ from scipy.special import expit
 
 import derivant as dv
 
-pytestmark = pytest.mark.usefixtures("numpy_backend")
+pytestmark = pytest.mark.usefixtures("default_backend")
 
 rng = np.random.default_rng(0)
 X, w = rng.standard_normal((103, 3)), np.array([0.5, -1.0, 0.2])

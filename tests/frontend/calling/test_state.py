@@ -27,7 +27,7 @@ def test_all_updates_see_the_old_state(backend):
     assert_array_equal(x, 1)
 
 
-def test_an_optimizer_reports_each_loss(numpy_backend, capsys):
+def test_an_optimizer_reports_each_loss(default_backend, capsys):
     def descend(state, target):
         loss, slope = dv.value_and_grad(lambda w: (w["a"] - target) ** 2)(state["w"])
         return {"w": {"a": state["w"]["a"] - 0.25 * slope["a"]}}, loss
@@ -51,7 +51,7 @@ def test_state_stays_on_a_device(monkeypatch):
     assert_array_equal(start["x"].get(), 1)
 
 
-def test_set_up_is_done_once(numpy_backend):
+def test_set_up_is_done_once(default_backend):
     system = dv.Stateful(rotate, {"x": 1.0, "v": 0.0})
     system.run(17, 0.1)
     programs = [system._advance.program(n, system.state, (0.1,), {}) for n in (1, 16)]
@@ -83,7 +83,7 @@ def test_an_interrupt_leaves_a_whole_step(backend):
         (lambda s: {"x": np.stack([s["x"]] * 2)}, r"shape of state\['x'\]"),
     ],
 )
-def test_a_bad_step_changes_nothing(step, message, numpy_backend):
+def test_a_bad_step_changes_nothing(step, message, default_backend):
     system = dv.Stateful(step, {"x": 1})
     with pytest.raises(dv.DerivantError, match=message):
         system.run(3)

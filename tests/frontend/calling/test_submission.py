@@ -134,6 +134,6 @@ def test_threads_share_a_device(gpu_backend):
         np.testing.assert_allclose(found[k], [np.cumsum(X + k) + np.sum(X + k)] * 20)
 
 
-def test_submit_refuses_tensors(numpy_backend):
+def test_submit_refuses_tensors(default_backend):
     with pytest.raises(dv.DerivantError, match="just call it"):
         dv.jit(lambda x: dv.jit(step).submit(x))(X)

@@ -39,7 +39,7 @@ def drawn_cells(view):
     return {(int(y), int(x) + k) for x, y, length in runs for k in range(int(length))}
 
 
-def test_sparsity_of_a_tensor_a_result_and_an_array(numpy_backend):
+def test_sparsity_of_a_tensor_a_result_and_an_array(default_backend):
     x = dv.variable("x", (6,))
     expected = np.eye(5, 6) + np.eye(5, 6, 1)
     at_zero = dv.jacobian(chain, sparse=True)(np.zeros(6))
@@ -124,13 +124,13 @@ def test_a_profile_is_a_tree_keyed_by_identity(backend):
     assert not timing.collectors
 
 
-def test_a_profile_names_the_transform(numpy_backend):
+def test_a_profile_names_the_transform(default_backend):
     with dv.profile() as profile:
         dv.jacobian(chain)(np.ones(3))
     assert [entry.name for entry in profile.tree()] == ["jacobian(chain)"]
 
 
-def test_samples_threads_and_the_chrome_trace(numpy_backend, tmp_path):
+def test_samples_threads_and_the_chrome_trace(default_backend, tmp_path):
     f = dv.jit(chain)
     with dv.profile() as profile:
         for loss in (4, 2, np.nan, 1):

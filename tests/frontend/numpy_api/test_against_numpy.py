@@ -12,7 +12,7 @@ from derivant.numpy_api import IMPLEMENTATIONS
 from derivant.numpy_api.registry import real_function
 from derivant.numpy_api.ufuncs import Elementwise
 
-pytestmark = [pytest.mark.usefixtures("numpy_backend"), pytest.mark.filterwarnings("ignore")]
+pytestmark = [pytest.mark.usefixtures("default_backend"), pytest.mark.filterwarnings("ignore")]
 
 
 def ufunc_case(name):

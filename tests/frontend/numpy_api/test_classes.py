@@ -48,14 +48,14 @@ def assembled(x):
         lambda x: SERIES(x),
     ],
 )
-def test_value_and_derivative(numpy_backend, f):
+def test_value_and_derivative(default_backend, f):
     np.testing.assert_allclose(dv.jit(f)(X), f(X), 1e-12, 1e-12)
     along = np.linspace(1, 2, 6)
     slope = (f(X + 1e-6 * along) - f(X - 1e-6 * along)) / 2e-6
     np.testing.assert_allclose(dv.jacobian(f)(X) @ along, slope, 1e-6, 1e-6)
 
 
-def test_an_extended_object_is_still_watched(numpy_backend):
+def test_an_extended_object_is_still_watched(default_backend):
     frame, matrix = pd.DataFrame(M.copy()), sparse.csr_array(M)
     f = dv.jit(lambda x: frame @ x + matrix.multiply(x) @ x)
     f(X)

@@ -61,7 +61,7 @@ def test_value_and_two_derivatives(case, monkeypatch):
 
 
 @pytest.mark.parametrize("module", ["numpy.fft.", "scipy.fft.", "numpy.lib.scimath."])
-def test_the_value_of_each_function_of_a_module(numpy_backend, module):
+def test_the_value_of_each_function_of_a_module(default_backend, module):
     names = [x for x in IMPLEMENTATIONS.by_name if x.startswith(module) and "freq" not in x]
     functions, a = [*map(real_function, names)], np.array([[0.3, -2, 1.5], [4, 0.7, -0.2]])
 
@@ -83,7 +83,7 @@ def test_ufuncs_on_both_sides_of_their_cuts(backend):
         np.testing.assert_allclose(got, f(z), 1e-12, 1e-15, err_msg=f.__name__, strict=True)
 
 
-def test_derivatives_of_ufuncs_on_the_axes_too(numpy_backend):
+def test_derivatives_of_ufuncs_on_the_axes_too(default_backend):
     z = np.array([0.4, -0.3, 0.6j, -0.2j, 0.3 - 0.8j])
     smooth = [f for f in UNARY if f(z).dtype.kind == "c" and f is not np.rint]
 
@@ -108,7 +108,7 @@ def test_a_gradient_by_a_complex_argument_descends(backend, z):
     np.testing.assert_allclose(g, 2 * len(z) * (z + 1))
 
 
-def test_transforms(numpy_backend):
+def test_transforms(default_backend):
     np.testing.assert_allclose(dv.vmap(lambda z: z * np.exp(z))(Z), Z * np.exp(Z))
     np.testing.assert_allclose(dv.jvp(np.sin, (Z,), (Z,))[1], np.cos(Z) * Z)
     np.testing.assert_allclose(dv.vjp(np.sin, Z)[1](Z)[0], np.cos(Z).conj() * Z)
@@ -118,7 +118,7 @@ def test_transforms(numpy_backend):
     assert dv.jit(lambda z: z * 2j + 1.0)(Z.astype(np.complex64)).dtype == np.complex64
 
 
-def test_a_power_flow_keeps_its_pattern(numpy_backend):
+def test_a_power_flow_keeps_its_pattern(default_backend):
     def power(angles):
         V = np.exp(1j * angles)
         return V * np.conj(Y @ V)
@@ -131,7 +131,7 @@ def test_a_power_flow_keeps_its_pattern(numpy_backend):
     np.testing.assert_allclose(J.toarray(), wanted, atol=1e-14)
 
 
-def test_cmath_branches_and_loops(numpy_backend):
+def test_cmath_branches_and_loops(default_backend):
     def f(t):
         w = complex(t, 1)
         for _ in range(2):
@@ -160,6 +160,6 @@ def into_real(x):
         lambda: dv.jacobian(np.sin)(Z),
     ],
 )
-def test_an_imaginary_part_is_never_dropped(numpy_backend, call):
+def test_an_imaginary_part_is_never_dropped(default_backend, call):
     with pytest.raises(dv.DerivantError, match="complex"):
         call()

@@ -76,7 +76,7 @@ x[:, [2, 0]]; np.stack([x, x])[:, [1, 0]]; np.stack([x, x])[..., [2, 0]]
 
 
 @pytest.mark.parametrize("make", MAKERS.strip().replace("\n", ";").split(";"))
-def test_memory_order_decides_what_a_write_reaches(numpy_backend, make):
+def test_memory_order_decides_what_a_write_reaches(default_backend, make):
     f = written_through_a_reshape(eval(f"lambda x: {make}"))
     np.testing.assert_allclose(dv.jit(f)(X), f(X))
 
@@ -99,7 +99,7 @@ def test_a_test_for_nan_sees_a_product_with_zero(backend):
     np.testing.assert_allclose(dv.jit(f)(GAPPED[:3].repeat(2)), f(GAPPED[:3].repeat(2)))
 
 
-def test_a_known_zero_absorbs_elsewhere(numpy_backend):
+def test_a_known_zero_absorbs_elsewhere(default_backend):
     assert dv.jit(lambda x: np.sum(0.0 * x))(GAPPED) == 0
     assert dv.jacobian(lambda x: 0.0 * x * x[0] + x, sparse=True)(X).nnz == 6
 
@@ -109,13 +109,13 @@ def test_a_correlation_stays_within_one(backend):
     assert abs(dv.jit(np.corrcoef)(rows)).max() <= 1
 
 
-def test_a_scaled_norm_keeps_its_derivatives(numpy_backend):
+def test_a_scaled_norm_keeps_its_derivatives(default_backend):
     np.testing.assert_allclose(dv.grad(scipy.linalg.norm)([3e200, 4e200]), [0.6, 0.8])
     H = dv.hessian(lambda x: scipy.linalg.norm(x) ** 2)(np.zeros(2))
     np.testing.assert_allclose(H, 2 * np.eye(2))
 
 
-def test_interp1d_takes_both_fill_values(numpy_backend):
+def test_interp1d_takes_both_fill_values(default_backend):
     table = interpolate.interp1d([0, 1, 2], [1, 3, 2], bounds_error=False, fill_value=(7, 8))
     np.testing.assert_allclose(dv.jit(lambda x: table(x))(X), table(X))
 
@@ -163,7 +163,7 @@ def shifted_into(x):
         lambda x: np.sort(x[x > 1][:2] + x[x < 1][:2]) + x[np.nonzero(x > 1)[0][-1] - 1],
     ],
 )
-def test_other_uses_of_a_selection_follow_the_mask_at_hand(numpy_backend, f):
+def test_other_uses_of_a_selection_follow_the_mask_at_hand(default_backend, f):
     compiled, slope = dv.jit(f), dv.jacobian(f)
     for x in (X, X[::-1] - 1.1, X):
         np.testing.assert_allclose(compiled(x), f(x))

@@ -42,7 +42,7 @@ def test_small_matrices_pivot_as_lapack_does(backend):
 
 
 @pytest.mark.parametrize("n", [2, 3, 4])
-def test_a_small_singular_matrix_gives_no_finite_solution(numpy_backend, n):
+def test_a_small_singular_matrix_gives_no_finite_solution(default_backend, n):
     x, _, inverse, det, sign, size = dv.jit(small_results)(np.ones((n, n)), normal(n, 5))
     assert not np.isfinite(x).any() and not np.isfinite(inverse).all()
     assert (det, sign, size) == (0, 0, -np.inf)
@@ -50,13 +50,13 @@ def test_a_small_singular_matrix_gives_no_finite_solution(numpy_backend, n):
 
 @pytest.mark.parametrize("shape", [(6, 6), (70, 70), (9, 6, 6)])
 @pytest.mark.parametrize("solve", [la.solve, scipy.linalg.solve_triangular])
-def test_a_larger_singular_matrix_raises(numpy_backend, solve, shape):
+def test_a_larger_singular_matrix_raises(default_backend, solve, shape):
     with pytest.raises(la.LinAlgError):
         dv.jit(lambda A, b: solve(A, b))(np.zeros(shape), np.ones((shape[-1], 1)))
 
 
 @pytest.mark.parametrize("shape", [(3, 3), (6, 6), (70, 70), (9, 6, 6)])
-def test_systems(numpy_backend, shape):
+def test_systems(default_backend, shape):
     def f(A):
         b = np.sin(A[..., :2])
         found = [la.solve(A, b), la.solve(A.mT, b), la.cholesky(A)[..., :2]]
@@ -68,14 +68,14 @@ def test_systems(numpy_backend, shape):
 
 
 @pytest.mark.parametrize("shape", [(5, 5), (6, 3), (3, 6)])
-def test_singular_values_and_least_squares(numpy_backend, shape):
+def test_singular_values_and_least_squares(default_backend, shape):
     def f(A):
         return np.sum(np.sin(la.svdvals(A))) + np.sum(la.lstsq(A, np.cos(A[:, 0]))[0] ** 2)
 
     assert_derivatives(f, normal(*shape) + 3 * np.eye(*shape))
 
 
-def test_spectra_with_repeated_values(numpy_backend):
+def test_spectra_with_repeated_values(default_backend):
     np.testing.assert_allclose(dv.grad(lambda A: la.norm(A, "nuc"))(np.eye(3, 4)), np.eye(3, 4))
     np.testing.assert_allclose(dv.grad(lambda A: la.eigvalsh(A).sum())(np.eye(3)), np.eye(3))
     assert not dv.grad(lambda A: la.norm(A, 2))(np.zeros((3, 2))).any()
@@ -84,7 +84,7 @@ def test_spectra_with_repeated_values(numpy_backend):
 
 
 @pytest.mark.parametrize("kth", [0, -1, 17, [3, 40]])
-def test_partition(numpy_backend, kth):
+def test_partition(default_backend, kth):
     x = normal(50, 3)
     parted = dv.jit(lambda x: np.partition(x, kth, 0))(x)
     np.testing.assert_array_equal(parted[kth], np.sort(x, 0)[kth])

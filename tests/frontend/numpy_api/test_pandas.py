@@ -46,11 +46,11 @@ def test_on_every_back_end(backend):
 
 
 @pytest.mark.parametrize("case", OTHERS)
-def test_value_and_derivative(numpy_backend, case):
+def test_value_and_derivative(default_backend, case):
     check(case)
 
 
-def test_writes(numpy_backend):
+def test_writes(default_backend):
     s, t = SCOPE["s"], SCOPE["t"]
 
     def f(a):
@@ -67,6 +67,6 @@ def test_writes(numpy_backend):
 @pytest.mark.parametrize(
     "case", ["(a * s).rolling(2).mean()", "(a * s).median()", "np.argsort(a * s)"]
 )
-def test_the_rest_is_refused(numpy_backend, case):
+def test_the_rest_is_refused(default_backend, case):
     with pytest.raises(dv.DerivantError, match="pandas"):
         dv.jit(eval(f"lambda a: {case}", SCOPE))(A)

@@ -151,7 +151,7 @@ def test_host_routines_under_vmap_on_every_back_end(backend):
         (scipy.special.jv, mpmath.besselj, [(0, 1.0), (3, 200)]),
     ],
 )
-def test_slopes_by_a_shape_keep_their_digits(numpy_backend, ours, exact, points):
+def test_slopes_by_a_shape_keep_their_digits(default_backend, ours, exact, points):
     a, x = np.array(points, float).T
     first = dv.vmap(dv.grad(lambda a, x: ours(a, x)))(a, x)
     second = dv.vmap(dv.hessian(lambda a, x: ours(a, x)))(a, x)
@@ -161,7 +161,7 @@ def test_slopes_by_a_shape_keep_their_digits(numpy_backend, ours, exact, points)
     np.testing.assert_allclose(second, wanted[1], 1e-7)
 
 
-def test_slopes_at_the_origin(numpy_backend):
+def test_slopes_at_the_origin(default_backend):
     def f(x):
         sp = scipy.special
         return np.array([sp.j1(x), sp.ellipk(x), sp.lambertw(x).real, sp.gammainc(1, x), sp.i0(x)])
@@ -171,7 +171,7 @@ def test_slopes_at_the_origin(numpy_backend):
     np.testing.assert_allclose(J, [[0, 3, -2], [-3, 0, 1], [2, -1, 0]])
 
 
-def test_an_elementwise_routine_keeps_a_jacobian_diagonal(numpy_backend):
+def test_an_elementwise_routine_keeps_a_jacobian_diagonal(default_backend):
     assert dv.jacobian(lambda x: scipy.special.kv(0.3, x), sparse=True)(1 + AXIS).nnz == 6
 
 
@@ -183,7 +183,7 @@ def test_a_table_raises_outside_its_range_if_asked(backend):
         f(AXIS + 0.1)
 
 
-def test_a_root_that_is_complex_is_not_cut_to_real(numpy_backend):
+def test_a_root_that_is_complex_is_not_cut_to_real(default_backend):
     with pytest.raises(dv.DerivantError, match="complex"):
         dv.jit(scipy.linalg.sqrtm)(np.diag([1.0, -1]))
 

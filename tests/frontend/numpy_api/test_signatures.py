@@ -103,6 +103,6 @@ def test_any_other_parameter_is_refused_by_name():
         (lambda x: np.add(x, x.astype(int), casting="no"), "cast"),
     ],
 )
-def test_refusals(numpy_backend, f, message):
+def test_refusals(default_backend, f, message):
     with pytest.raises(dv.DerivantError, match=message):
         dv.jit(f)(np.eye(2))

@@ -74,7 +74,7 @@ def test_sigmoid_cross_entropy(backend, normalize):
     np.testing.assert_allclose(slope, np.where(z >= 0, sp.expit(x) - z, 0) / count)
 
 
-def test_cross_entropy_keeps_float32_and_survives_ignoring_everything(numpy_backend):
+def test_cross_entropy_keeps_float32_and_survives_ignoring_everything(default_backend):
     loss = dv.jit(lambda x, z: dv.sigmoid_cross_entropy(x, z, 7, True))(np.ones(2, "f"), [7, 7])
     assert loss.dtype == np.float32 and not loss.any()
 
@@ -95,7 +95,7 @@ def test_cross_entropy_keeps_float32_and_survives_ignoring_everything(numpy_back
         ),
     ],
 )
-def test_four_derivatives_against_mpmath(numpy_backend, f, exact, points):
+def test_four_derivatives_against_mpmath(default_backend, f, exact, points):
     with mpmath.workdps(40):
         expected = [[float(d) for d in mpmath.diffs(exact, mpmath.mpf(x), 4)] for x in points]
     got = derivatives(f, np.array(points, float), 4)
@@ -123,7 +123,7 @@ def test_approximations_for_kernels(function, points):
 
 
 @pytest.mark.parametrize(("n", "rank"), [(3, 0), (3, 1), (3, 2), (4, 2), (4, 3), (5, 3), (5, 5)])
-def test_determinant_at_any_rank(numpy_backend, n, rank):
+def test_determinant_at_any_rank(default_backend, n, rank):
     rng = np.random.default_rng(n)
     A = (rng.integers(-3, 4, (n, rank)) @ rng.integers(-3, 4, (rank, n))).astype(float)
     units = np.eye(n * n).reshape(-1, n, n)
@@ -135,7 +135,7 @@ def test_determinant_at_any_rank(numpy_backend, n, rank):
     np.testing.assert_allclose(dv.hessian(det)(A).reshape(mixed.shape), mixed, atol=1e-8)
 
 
-def test_a_small_determinant_is_as_accurate_as_lapack(numpy_backend):
+def test_a_small_determinant_is_as_accurate_as_lapack(default_backend):
     corners = np.c_[np.ones(3), 1e7 + np.array([[0.1, 0.2], [1.3, 0.1], [0.4, 1.7]])]
     stack = corners[list(itertools.permutations(range(3)))]
     np.testing.assert_allclose(dv.jit(np.linalg.det)(stack), np.linalg.det(stack), 1e-8)
@@ -173,7 +173,7 @@ def test_a_norm_has_slope_zero_at_zero(backend):
         (np.cos, -1),
     ],
 )
-def test_curvature_through_a_norm_at_zero(numpy_backend, f, curvature):
+def test_curvature_through_a_norm_at_zero(default_backend, f, curvature):
     H = dv.hessian(lambda x: f(np.linalg.norm(x)))(np.zeros(2))
     np.testing.assert_allclose(H, curvature * np.eye(2))
 
@@ -195,11 +195,11 @@ def test_cross_entropy_by_hand_is_smooth_at_zero(backend):
         lambda x: x / np.expm1(x) + 1 / np.cosh(x),
     ],
 )
-def test_an_overflowing_divisor_leaves_slope_zero(numpy_backend, f):
+def test_an_overflowing_divisor_leaves_slope_zero(default_backend, f):
     assert not np.any(derivatives(f, 1000.0, 2))
 
 
-def test_entries_beyond_a_running_sum_do_not_leak(numpy_backend):
+def test_entries_beyond_a_running_sum_do_not_leak(default_backend):
     x = np.repeat([4.0, -3.0], 20)
     for f in [
         lambda x: np.cumsum(np.sqrt(x))[19],

@@ -13,12 +13,12 @@ def load(name):
     return runpy.run_path(Path(__file__).parents[3] / "examples" / f"{name}.py")
 
 
-def test_fit_ode_finds_the_rates(numpy_backend):
+def test_fit_ode_finds_the_rates(default_backend):
     example = load("fit_ode")
     assert_allclose(example["main"](steps=60), example["TRUE_RATES"], rtol=0.05)
 
 
-def test_optimal_control_swings_the_pendulum_up(numpy_backend):
+def test_optimal_control_swings_the_pendulum_up(default_backend):
     pytest.importorskip("ipyopt")
     example = load("optimal_control")
     z, status = example["main"](knots=60, print_level=0)

@@ -33,7 +33,7 @@ def test_hs71_in_ipopt(backend):
 
 
 @pytest.mark.parametrize("is_sparse", [False, True])
-def test_hs71_in_trust_constr(is_sparse, numpy_backend):
+def test_hs71_in_trust_constr(is_sparse, default_backend):
     found = optimize.minimize(
         dv.jit(cost),
         START,
@@ -47,7 +47,7 @@ def test_hs71_in_trust_constr(is_sparse, numpy_backend):
     assert_allclose(found.fun, 17.0140173, atol=1e-7)
 
 
-def test_the_protocol_of_cyipopt(numpy_backend):
+def test_the_protocol_of_cyipopt(default_backend):
     problem = dv.NonlinearProblem(lambda x: x[0] * x[3] ** 2, lambda x: x[1:] * x[:-1], np.zeros(4))
     x = np.array([1.0, 2.0, 3.0, 4.0])
     assert (problem.n, problem.m, problem.objective(x)) == (4, 3, 16)
@@ -62,13 +62,13 @@ def test_the_protocol_of_cyipopt(numpy_backend):
     assert problem.jacobian(x).all()
 
 
-def test_no_constraints(numpy_backend):
+def test_no_constraints(default_backend):
     pytest.importorskip("ipyopt")
     problem = dv.NonlinearProblem(lambda x: np.sum((x - [1, 2]) ** 2), None, [0, 0])
     assert_allclose(problem.ipyopt(print_level=0, sb="yes").solve(np.zeros(2))[0], [1, 2])
 
 
-def test_callbacks_share_work_and_are_never_stale(numpy_backend):
+def test_callbacks_share_work_and_are_never_stale(default_backend):
     settings, shift, x = SimpleNamespace(scale=1.0), np.zeros(2), np.ones(2)
     problem = dv.NonlinearProblem(
         lambda x, s: x @ x, lambda x, s: settings.scale * x + s, x, [shift]
@@ -84,7 +84,7 @@ def test_callbacks_share_work_and_are_never_stale(numpy_backend):
     assert (problem.constraints(x)[0], problem.jacobian(x)[0]) == (16, 3)
 
 
-def test_a_pattern_that_changes_under_the_solver_is_refused(numpy_backend):
+def test_a_pattern_that_changes_under_the_solver_is_refused(default_backend):
     A = np.eye(2)
     problem = dv.NonlinearProblem(np.sum, lambda x: A @ x, np.ones(2))
     problem.jacobianstructure()
@@ -93,7 +93,7 @@ def test_a_pattern_that_changes_under_the_solver_is_refused(numpy_backend):
         problem.jacobian(np.ones(2))
 
 
-def test_wrong_shapes_are_named(numpy_backend):
+def test_wrong_shapes_are_named(default_backend):
     with pytest.raises(dv.DerivantError, match="objective gives 2 numbers"):
         dv.NonlinearProblem(np.sin, None, np.ones(2))
     with pytest.raises(dv.DerivantError, match="one vector"):

@@ -19,7 +19,7 @@ def test_a_root_to_third_order(backend):
     assert_allclose(dv.jit(derivatives)(8.0), [2, 1 / 12, -1 / 144, 5 / 3456])
 
 
-def test_a_coupled_system(numpy_backend):
+def test_a_coupled_system(default_backend):
     def polar(point):
         return dv.root(
             lambda z, p: z[0] * np.array([np.cos(z[1]), np.sin(z[1])]) - p, [4, 1], point
@@ -35,7 +35,7 @@ def test_a_coupled_system(numpy_backend):
     assert_allclose(dv.vmap(dv.jacobian(polar))(np.stack([point, 2 * point])), [J, J / [[1], [2]]])
 
 
-def test_independent_equations_stay_diagonal(numpy_backend):
+def test_independent_equations_stay_diagonal(default_backend):
     def anomaly(mean):
         return dv.fixed_point(lambda E: mean + 0.3 * np.sin(E), mean, steps=40)
 
@@ -45,14 +45,14 @@ def test_independent_equations_stay_diagonal(numpy_backend):
     assert_allclose(J.diagonal(), 1 / (1 - 0.3 * np.cos(E)))
 
 
-def test_a_solution_found_elsewhere(numpy_backend):
+def test_a_solution_found_elsewhere(default_backend):
     def solution(a, found):
         return dv.implicit(lambda x: x**2 - a, found)
 
     assert_allclose(dv.grad(solution, (0, 1))(9.0, -3.0), [-1 / 6, 0])
 
 
-def test_implicit_euler_in_a_loop(numpy_backend):
+def test_implicit_euler_in_a_loop(default_backend):
     def decay(k):
         return dv.fori_loop(0, 5, lambda i, y: dv.root(lambda z: z - y + k * z, y, steps=2), 1.0)
 
@@ -60,7 +60,7 @@ def test_implicit_euler_in_a_loop(numpy_backend):
     assert_allclose(dv.hessian(decay)(0.5), 30 * 1.5**-7)
 
 
-def test_no_convergence_gives_nan(numpy_backend):
+def test_no_convergence_gives_nan(default_backend):
     assert np.isnan(dv.root(lambda x: x**2 + 1, 0.7))
     assert np.isnan(dv.root(lambda x: np.array([x[0] - 1e12, x[1] ** 2 + 1]), [1, 0.7])).all()
     assert np.isnan(dv.fixed_point(lambda x: 2 * x + 1, 1.0))
@@ -68,7 +68,7 @@ def test_no_convergence_gives_nan(numpy_backend):
     assert dv.root(lambda x: x**2, 0.0) == 0
 
 
-def test_the_count_of_equations_is_checked(numpy_backend):
+def test_the_count_of_equations_is_checked(default_backend):
     with pytest.raises(dv.DerivantError, match="1 equations for 2 unknowns"):
         dv.root(np.sum, np.ones(2))
 
@@ -84,7 +84,7 @@ def test_neither_a_large_nor_a_small_scale_passes_for_a_root(backend, residual, 
     assert np.isnan(dv.root(residual, guess)).all()
 
 
-def test_a_root_of_zero_is_found_beside_rounding_errors(numpy_backend):
+def test_a_root_of_zero_is_found_beside_rounding_errors(default_backend):
     def residual(x):
         return np.array([x[0] ** 2 - 2e18, np.exp(x[1]) - 1 + x[1] + (x[0] ** 2 / 2e18 - 1)])
 

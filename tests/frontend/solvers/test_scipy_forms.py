@@ -7,7 +7,7 @@ from scipy import integrate, optimize
 
 import derivant as dv
 
-pytestmark = pytest.mark.usefixtures("numpy_backend")
+pytestmark = pytest.mark.usefixtures("default_backend")
 
 
 def residuals(x, a, b):

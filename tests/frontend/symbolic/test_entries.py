@@ -38,7 +38,7 @@ def test_symbols_of_one_name_stay_apart():
     assert dv.to_sympy(dv.from_sympy(x - other)) == x - other
 
 
-def test_values_stand_in_for_symbols(numpy_backend):
+def test_values_stand_in_for_symbols(default_backend):
     v = dv.variable("v", (3,))
     tensor = dv.from_sympy(r * sp.sin(x), {x: v, r: np.arange(3)})
     assert_allclose(dv.compile([v], tensor)(np.ones(3)), np.arange(3) * np.sin(1))

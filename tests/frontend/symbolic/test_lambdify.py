@@ -51,7 +51,7 @@ UNARY = [kind for kind in OPERATIONS if issubclass(kind, sp.Function) and kind.n
 
 
 @pytest.mark.parametrize("function", UNARY, ids=str)
-def test_functions_of_one_argument(numpy_backend, function):
+def test_functions_of_one_argument(default_backend, function):
     expression = function(x)
     points = (-0.4, 0.6) if function is sp.erfinv else (-1.7, -0.4, 0.6, 2.3)
     exact = {point: sp.N(function(point).expand(func=True)) for point in points}
@@ -73,7 +73,7 @@ SCALARS = [
 
 
 @pytest.mark.parametrize("expression", SCALARS)
-def test_arguments_broadcast(numpy_backend, expression):
+def test_arguments_broadcast(default_backend, expression):
     xs, ys = np.array([[0.5], [1], [2]]), np.array([0.5, 1, 2, 49])
     expected = np.vectorize(sp.lambdify((x, y), expression))(xs, ys)
     assert_allclose(dv.lambdify((x, y), expression)(xs, ys), expected, 1e-13)
@@ -93,7 +93,7 @@ MATRICES = [
 
 
 @pytest.mark.parametrize("expression", MATRICES)
-def test_matrix_expressions(numpy_backend, expression):
+def test_matrix_expressions(default_backend, expression):
     values = {symbol: RANDOM.normal(size=symbol.shape) for symbol in (A, B, b)}
     exact = expression.as_explicit() if expression.is_Matrix else expression
     exact = exact.doit().subs({k: sp.ImmutableMatrix(m) for k, m in values.items()} | {x: 0.7})
@@ -101,14 +101,14 @@ def test_matrix_expressions(numpy_backend, expression):
     assert_allclose(found, np.array(exact.doit(), float), 1e-10)
 
 
-def test_a_column_given_as_a_vector_gives_vectors(numpy_backend):
+def test_a_column_given_as_a_vector_gives_vectors(default_backend):
     matrix, vector = RANDOM.normal(size=(3, 3)), RANDOM.normal(size=3)
     product, form = dv.lambdify((A, b), [A * b, b.T * A * b])(matrix, vector)
     assert_allclose(product, matrix @ vector, strict=True)
     assert_allclose(form, vector @ matrix @ vector, strict=True)
 
 
-def test_indexed_sums(numpy_backend):
+def test_indexed_sums(default_backend):
     us, ms = RANDOM.normal(size=6), RANDOM.normal(size=(6, 6))
     pairs = sp.Sum(M[i, j] * u[i] * u[j], (j, i + 1, n - 1), (i, 0, n - 1))
     f = dv.lambdify((u, M, n), pairs + sp.Product(u[i], (i, 1, 3)) + u[-1])
@@ -119,7 +119,7 @@ def test_indexed_sums(numpy_backend):
     assert_allclose(H, np.triu(ms, 1) + np.triu(ms, 1).T)
 
 
-def test_sizes_come_from_shapes_and_structure_is_kept(numpy_backend):
+def test_sizes_come_from_shapes_and_structure_is_kept(default_backend):
     w = sp.IndexedBase("w", shape=(n,))
     f = dv.lambdify(w, sp.Sum((w[i + 1] - w[i]) ** 2, (i, 0, n - 2)))
     assert dv.hessian(f, sparse=True)(np.ones(50_000)).nnz == 3 * 50_000 - 2
@@ -127,19 +127,19 @@ def test_sizes_come_from_shapes_and_structure_is_kept(numpy_backend):
     assert_allclose(f(rows), np.sum(np.diff(rows, axis=0) ** 2, 0))
 
 
-def test_an_idx_brings_its_own_range(numpy_backend):
+def test_an_idx_brings_its_own_range(default_backend):
     k = sp.Idx("k", 3)
     assert dv.lambdify(u, sp.Sum(k * u[k], k))([5, 6, 7, 8]) == 20
 
 
-def test_an_index_may_be_an_argument(numpy_backend):
+def test_an_index_may_be_an_argument(default_backend):
     f = dv.lambdify((u, i), u[i] + u[i + 1])
     assert_array_equal(f([1.0, 2, 4], np.array([1, 0])), [6, 3])
     with pytest.raises(IndexError):
         f([1.0, 2, 4], 2)
 
 
-def test_dynamic_symbols(numpy_backend):
+def test_dynamic_symbols(default_backend):
     q, t = dynamicsymbols("q"), dynamicsymbols._t
     energy = q.diff(t) ** 2 / 2 - sp.cos(q) + t * q.diff(t, 2)
     f = dv.lambdify((t, [q, q.diff(t), q.diff(t, 2)]), energy)
@@ -150,7 +150,7 @@ def test_dynamic_symbols(numpy_backend):
         dv.lambdify((t, q), sp.Derivative(sp.sin(q), t))
 
 
-def test_what_sympy_leaves_undifferentiated(numpy_backend):
+def test_what_sympy_leaves_undifferentiated(default_backend):
     assert_allclose(dv.lambdify(x, sp.Abs(x).diff(x))([-2.0, 3]), [-1, 1])
     slope = (sp.floor(2 * x) * sp.gamma(x)).diff(x)
     assert_allclose(
@@ -160,7 +160,7 @@ def test_what_sympy_leaves_undifferentiated(numpy_backend):
     assert dv.jit(lambda a: dv.lambdify((x, y), mixed)(a, a))(2.0) == 48
 
 
-def test_arguments_and_results_nest(numpy_backend):
+def test_arguments_and_results_nest(default_backend):
     f = dv.lambdify([x, (y, [z, u])], {"a": [x + y, (z, 1)], "b": sp.Array([[[x, u[1]]]])})
     found = f(1, (2, [3, np.arange(3)]))
     assert found["a"] == [3, (3, 1)]
@@ -175,20 +175,20 @@ def test_arguments_and_results_nest(numpy_backend):
     assert scipy.sparse.issparse(sparse) and sparse.nnz == 1 and sparse[3, 4] == 2
 
 
-def test_precision_follows_the_arguments(numpy_backend):
+def test_precision_follows_the_arguments(default_backend):
     f = dv.lambdify((x, y), x**-2 * y + sp.Rational(1, 3))
     assert f(np.ones(2, np.float32), 2.0).dtype == np.float32
     assert f(np.ones(2, np.float32), np.ones(2)).dtype == np.float64
     assert f(np.array([2]), 4)[0] == 1 + 1 / 3
 
 
-def test_functions_given_as_numpy_code(numpy_backend):
+def test_functions_given_as_numpy_code(default_backend):
     g, h = sp.Function("g"), implemented_function("h", lambda a: a**3)
     f = dv.lambdify(x, g(x) + h(x), modules=[{"g": np.sin}, "numpy"], cse=True)
     assert_allclose(dv.grad(f)(2.0), np.cos(2) + 12)
 
 
-def test_depth_and_sharing_cost_nothing_extra(numpy_backend):
+def test_depth_and_sharing_cost_nothing_extra(default_backend):
     expression, expected = x, 0.3
     for _ in range(1500):
         expression = sp.Add(
@@ -198,7 +198,7 @@ def test_depth_and_sharing_cost_nothing_extra(numpy_backend):
     assert_allclose(dv.lambdify(x, expression)(0.3), expected)
 
 
-def test_it_can_be_pickled(numpy_backend):
+def test_it_can_be_pickled(default_backend):
     f = pickle.loads(pickle.dumps(dv.lambdify((x, u), sp.Sum(sp.sec(x) * u[i], (i, 0, 1)))))
     assert f(0.0, [2, 3]) == 5
 
@@ -224,7 +224,7 @@ def test_errors_name_the_cause(args, expression, message):
         dv.lambdify(args, expression)
 
 
-def test_values_that_do_not_fit_are_refused(numpy_backend):
+def test_values_that_do_not_fit_are_refused(default_backend):
     with pytest.raises(dv.DerivantError, match="takes 2 values, but got 3"):
         dv.lambdify([(x, y)], x)(np.ones(3))
     with pytest.raises(dv.DerivantError, match=r"A has shape \(3, 3\)"):
@@ -253,7 +253,7 @@ def test_modules_choose_code_as_in_sympy(backend, modules):
     assert dv.lambdify(x, e, modules)(0.3) == pytest.approx(sp.lambdify(x, e, modules)(0.3))
 
 
-def test_complex_numbers_and_special_functions(numpy_backend):
+def test_complex_numbers_and_special_functions(default_backend):
     x, z = sp.symbols("x z")
     k, third = sp.Symbol("k", integer=True), sp.Rational(1, 3)
     expressions = [

@@ -270,7 +270,7 @@ def counts_in_an_array(x, state):
 @pytest.mark.parametrize(
     "f", [counts, advances, toggles, reads_its_log, takes_the_next, counts_in_an_array]
 )
-def test_state_that_the_function_changes(f, numpy_backend):
+def test_state_that_the_function_changes(f, default_backend):
     def make():
         state = {"n": 0, "t": 0.0, "on": False, "log": [], "array": np.zeros(1)}
         state["numbers"] = itertools.count(2)
@@ -282,7 +282,7 @@ def test_state_that_the_function_changes(f, numpy_backend):
     assert "traced on every call" in compiled.program(X).explain()
 
 
-def test_the_world(tmp_path, numpy_backend):
+def test_the_world(tmp_path, default_backend):
     path = tmp_path / "k.txt"
     readers = [dv.jit(lambda x: x * np.loadtxt(path)), dv.jit(lambda x: x * int(path.read_text()))]
     for k in (2, 3):
@@ -298,7 +298,7 @@ def test_the_world(tmp_path, numpy_backend):
         assert compiled(1.0) != compiled(1.0)
 
 
-def test_timing_oneself_causes_no_trace(numpy_backend):
+def test_timing_oneself_causes_no_trace(default_backend):
     spent = {"seconds": 0.0}
 
     def f(x):
@@ -310,7 +310,7 @@ def test_timing_oneself_causes_no_trace(numpy_backend):
     assert "every call" not in dv.jit(f).program(X).explain()
 
 
-def test_frozen_dataclasses_that_are_equal_but_for_derived_state(numpy_backend):
+def test_frozen_dataclasses_that_are_equal_but_for_derived_state(default_backend):
     scales = iter([2.0, 3.0])
 
     @dataclasses.dataclass(frozen=True)
@@ -324,7 +324,7 @@ def test_frozen_dataclasses_that_are_equal_but_for_derived_state(numpy_backend):
     assert [f(1.0, Options("a")), f(1.0, Options("a"))] == [2, 3]
 
 
-def test_draws_and_writes_in_a_step_are_refused(numpy_backend):
+def test_draws_and_writes_in_a_step_are_refused(default_backend):
     frozen = scipy.stats.norm()
 
     def seeded(x):
@@ -351,7 +351,7 @@ def test_draws_and_writes_in_a_step_are_refused(numpy_backend):
             dv.jit(f)(1.0)
 
 
-def test_objects_that_once_crashed(numpy_backend):
+def test_objects_that_once_crashed(default_backend):
     class Own:
         def __array__(self, dtype=None, copy=None):
             return np.asarray(self.values, dtype)
@@ -373,7 +373,7 @@ def test_objects_that_once_crashed(numpy_backend):
     assert_allclose(dv.grad(scipy.stats.norm.logcdf)(0.0), math.sqrt(2 / math.pi))
 
 
-def test_python_3_15(monkeypatch, numpy_backend):
+def test_python_3_15(monkeypatch, default_backend):
     monkeypatch.setitem(sys.modules, "constants", module("k = 2.0", "constants"))
     m = module(
         "lazy import math\nlazy import numpy as np\nlazy from constants import k\n"
@@ -402,7 +402,7 @@ def test_attributes_of_the_function_stay():
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork")
 @pytest.mark.filterwarnings("ignore:.*fork.*")
-def test_a_fork_while_another_thread_traces(numpy_backend):
+def test_a_fork_while_another_thread_traces(default_backend):
     inside, done, parent = threading.Event(), threading.Event(), os.getpid()
 
     def f(x):

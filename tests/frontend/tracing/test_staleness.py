@@ -18,7 +18,7 @@ import scipy.sparse
 
 import derivant as dv
 
-pytestmark = pytest.mark.usefixtures("numpy_backend")
+pytestmark = pytest.mark.usefixtures("default_backend")
 
 X = np.array([0.5, -1.5, 2.0])
 

@@ -14,7 +14,7 @@ from scipy.special import logsumexp
 
 import derivant as dv
 
-pytestmark = pytest.mark.usefixtures("numpy_backend")
+pytestmark = pytest.mark.usefixtures("default_backend")
 
 X = np.array([0.5, 1.5, 0.25])
 TABLE = np.array([3.0, 1.0, 4.0])

@@ -73,7 +73,7 @@ MODELS = {recurrent: 85, backwards: 85, nested: 16, shifting: 15, chained: 11}
 
 @pytest.mark.parametrize("checkpoints", [False, True])
 @pytest.mark.parametrize("model", MODELS)
-def test_derivatives_in_both_modes_to_second_order(model, checkpoints, numpy_backend, monkeypatch):
+def test_derivatives_in_both_modes_to_second_order(model, checkpoints, default_backend, monkeypatch):
     if checkpoints:
         monkeypatch.setattr(loop_delta, "BUDGET_BYTES", 0)
     x, v = 0.5 * rng.standard_normal((2, MODELS[model]))
@@ -97,7 +97,7 @@ def test_derivatives_in_both_modes_to_second_order(model, checkpoints, numpy_bac
 
 
 @pytest.mark.parametrize("model", MODELS)
-def test_vmap_inside_and_outside_grad(model, numpy_backend):
+def test_vmap_inside_and_outside_grad(model, default_backend):
     xs = 0.5 * rng.standard_normal((3, MODELS[model]))
 
     def loss(x, scan=dv.scan):
@@ -126,7 +126,7 @@ def test_ten_thousand_steps(backend):
     assert_allclose(dv.value_and_grad(grow)(1.0), [2.7181459268] * 2, rtol=1e-10)
 
 
-def test_a_batch_of_loops_keeps_its_sparsity(numpy_backend):
+def test_a_batch_of_loops_keeps_its_sparsity(default_backend):
     def flow(z, k, scan):
         def step(y, u):
             return y + 0.1 * np.stack([y[1], u - k * np.sin(y[0])]), y[0]
@@ -155,7 +155,7 @@ def test_a_batch_of_loops_keeps_its_sparsity(numpy_backend):
     assert dv.hessian(loss, sparse=True)(np.ones(50_001)).nnz <= 10_000 * 35 + 1
 
 
-def test_a_few_steps_of_a_stencil_give_a_band(numpy_backend):
+def test_a_few_steps_of_a_stencil_give_a_band(default_backend):
     def f(u, scan=dv.scan):
         return scan(lambda u, _: (u + 0.1 * np.roll(u, 1) * np.roll(u, -1), u[0]), u, None, 3)[0]
 
@@ -165,7 +165,7 @@ def test_a_few_steps_of_a_stencil_give_a_band(numpy_backend):
     assert J.nnz == 40 * 7
 
 
-def test_independent_steps_give_a_diagonal(numpy_backend):
+def test_independent_steps_give_a_diagonal(default_backend):
     def f(x):
         return dv.scan(lambda t, row: (t + np.all(row > 0), t * np.sum(row**2)), 0.0, x)[1]
 
@@ -176,7 +176,7 @@ def test_independent_steps_give_a_diagonal(numpy_backend):
         assert_array_equal(J.data, np.repeat(2 * t, x.ndim))
 
 
-def test_untaken_branches_leak_no_nan(numpy_backend):
+def test_untaken_branches_leak_no_nan(default_backend):
     def after(x):
         return np.sum(np.where(x > 0, dv.scan(lambda c, x: (c, c * np.sqrt(x)), 1.0, x)[1], 0))
 
@@ -196,7 +196,7 @@ def test_untaken_branches_leak_no_nan(numpy_backend):
     assert_allclose(unused(np.array([4.0, -1.0])), [0.25, 0])
 
 
-def test_trees_on_plain_arrays(numpy_backend):
+def test_trees_on_plain_arrays(default_backend):
     Point = namedtuple("Point", "x seen")
 
     def step(carry, row):
@@ -212,7 +212,7 @@ def test_trees_on_plain_arrays(numpy_backend):
 
 @pytest.mark.parametrize("steps", [0, 1, 2])
 @pytest.mark.parametrize("width", [0, 1, 3])
-def test_short_and_empty(steps, width, numpy_backend):
+def test_short_and_empty(steps, width, default_backend):
     def loss(start, xs):
         last, ys = dv.scan(lambda c, x: (c * x, c), start, xs)
         assert ys.shape == (steps, width)
@@ -224,7 +224,7 @@ def test_short_and_empty(steps, width, numpy_backend):
     assert_array_equal(by_rows, np.full((steps, width), 1.5 * 2**steps))
 
 
-def test_a_python_number_takes_the_dtype_of_the_step(numpy_backend):
+def test_a_python_number_takes_the_dtype_of_the_step(default_backend):
     xs = np.arange(4, dtype=np.float32)
     last, ys = dv.scan(lambda c, x: (c + x, c), 0, xs)
     assert (last, last.dtype, ys.dtype) == (6, np.float32, np.float32)
@@ -232,7 +232,7 @@ def test_a_python_number_takes_the_dtype_of_the_step(numpy_backend):
     assert dv.scan(lambda c, x: (1, None), np.float32(0), xs)[0].dtype == np.float32
 
 
-def test_a_long_float32_gradient_keeps_its_digits(numpy_backend):
+def test_a_long_float32_gradient_keeps_its_digits(default_backend):
     def loss(w, xs):
         return dv.scan(lambda c, x: (c + w * x, None), np.float32(0), xs)[0]
 
@@ -240,7 +240,7 @@ def test_a_long_float32_gradient_keeps_its_digits(numpy_backend):
     assert_allclose(dv.grad(loss)(np.float32(1), xs), 3921.569, rtol=1e-5)
 
 
-def test_fori_loop_indexes_and_assigns(numpy_backend):
+def test_fori_loop_indexes_and_assigns(default_backend):
     def products(x):
         def body(i, y):
             y[i] = y[i - 1] * x[i]
@@ -265,7 +265,7 @@ def test_an_index_out_of_range_in_a_step_raises(backend):
             gradient(np.ones(3), np.array(jumps))
 
 
-def test_an_index_out_of_range_in_an_inner_loop_raises(numpy_backend):
+def test_an_index_out_of_range_in_an_inner_loop_raises(default_backend):
     def f(x):
         return dv.fori_loop(0, 3, lambda i, c: dv.fori_loop(0, 2, lambda j, c: c + x[i + j], c), 0)
 
@@ -274,7 +274,7 @@ def test_an_index_out_of_range_in_an_inner_loop_raises(numpy_backend):
         dv.jit(f)(np.arange(3.0))
 
 
-def test_what_a_step_captures_is_never_stale(numpy_backend):
+def test_what_a_step_captures_is_never_stale(default_backend):
     rate = np.array([2.0])
 
     def step(c, _):
@@ -302,13 +302,13 @@ def test_what_a_step_captures_is_never_stale(numpy_backend):
         (lambda c, x: (c, 0), 0.0, (np.ones(3), "abc"), "rows from a str"),
     ],
 )
-def test_errors_name_the_cause(step, init, xs, message, numpy_backend):
+def test_errors_name_the_cause(step, init, xs, message, default_backend):
     with pytest.raises(dv.DerivantError, match=message):
         dv.scan(step, init, xs)
 
 
 @pytest.mark.parametrize("name", ["buffer", "total", "energy"])
-def test_a_step_may_not_change_what_is_around_it(name, numpy_backend):
+def test_a_step_may_not_change_what_is_around_it(name, default_backend):
     def f(x):
         buffer, total, system, traces = np.zeros(2), 0.0, SimpleNamespace(energy=x), 0
 
@@ -329,6 +329,6 @@ def test_a_step_may_not_change_what_is_around_it(name, numpy_backend):
         dv.jit(f)(2.0)
 
 
-def test_a_computed_bound_is_followed(numpy_backend):
+def test_a_computed_bound_is_followed(default_backend):
     f = dv.jit(lambda x: dv.fori_loop(0, int(x), lambda i, y: y * x, 1.0))
     assert [f(2.5), f(3.0), f(2.0)] == [6.25, 27, 4]

@@ -43,7 +43,7 @@ def test_a_rule_serves_every_mode_and_order(backend):
     assert_allclose(H.data, 4 * y)
 
 
-def test_rules_under_vmap_with_several_results(numpy_backend):
+def test_rules_under_vmap_with_several_results(default_backend):
     f = dv.custom_derivative(
         lambda x, mode: (np.round(x), np.sum(x)),
         lambda p, t: (t[0] * (2 if p[1] == "double" else 1), math.cos(p[0][0]) * t[0][1]),
@@ -58,7 +58,7 @@ def test_rules_under_vmap_with_several_results(numpy_backend):
     assert_allclose(g(rows), 2 + np.cos(rows[:, :1]) * [0, 1, 0])
 
 
-def test_rules_that_cannot_be_right(numpy_backend):
+def test_rules_that_cannot_be_right(default_backend):
     with pytest.raises(dv.DerivantError, match="shape"):
         dv.jacobian(dv.custom_derivative(np.sin, lambda p, t: t[0][:2]))(X)
     with pytest.raises(dv.DerivantError, match="from outside"):
@@ -67,7 +67,7 @@ def test_rules_that_cannot_be_right(numpy_backend):
         dv.grad(dv.custom_derivative(np.sin, lambda p, t: t[0] ** 2))(1.0)
 
 
-def test_check_derivatives(numpy_backend):
+def test_check_derivatives(default_backend):
     def f(p, scale):
         return [np.sum(np.exp(p["x"] * scale)) * p["k"], 1e-9 * math.sin(1e6 * p["k"])]
 
@@ -99,7 +99,7 @@ def test_debug_nans(backend):
 
 
 @pytest.mark.parametrize("sparse", [False, True])
-def test_debug_nans_in_a_derivative(sparse, numpy_backend):
+def test_debug_nans_in_a_derivative(sparse, default_backend):
     def f(x):
         root = np.sqrt(x)
         return root + 1

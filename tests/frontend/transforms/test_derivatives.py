@@ -8,7 +8,7 @@ from scipy.optimize import minimize, rosen_der, rosen_hess, rosen_hess_prod
 
 import derivant as dv
 
-pytestmark = pytest.mark.usefixtures("numpy_backend")
+pytestmark = pytest.mark.usefixtures("default_backend")
 
 X, V = np.array([0.5, -1.0, 2.0]), np.array([1.0, 2.0, -3.0])
 A = np.arange(6.0).reshape(2, 3)
@@ -164,7 +164,7 @@ def test_misuse(attempt, message):
         attempt()
 
 
-def test_a_list_of_numbers_is_the_arguments_if_it_fits_them(numpy_backend):
+def test_a_list_of_numbers_is_the_arguments_if_it_fits_them(default_backend):
     assert dv.jvp(lambda x, y: x * y, [2.0, 3.0], [1.0, 0.0]) == (6, 3)
     assert np.shape(dv.jvp(np.sin, [0.0], [1.0])[1]) == ()
     assert dv.hvp(lambda x: x @ x, [2.0, 3.0], [1.0, 0.0]).tolist() == [2, 0]
