@@ -1,5 +1,6 @@
 """Fixtures that run a test on every back end, poison new memory, and use a cache of their own."""
 
+import gc
 import os
 import signal
 import tempfile
@@ -10,6 +11,7 @@ import pytest
 
 import derivant as dv
 from derivant.backends.memory import Pool
+from derivant.backends.native import execution
 from derivant.backends.opencl.device_memory import DeviceMemory
 
 # A shell starts background jobs with Ctrl-C ignored, and some tests send it.
@@ -20,11 +22,15 @@ os.environ["DERIVANT_CACHE_DIR"] = _CACHE.name
 
 DRIVERS = {device.name.split()[0].split("(")[0].lower(): device.name for device in dv.devices()}
 TARGETS = {name: {"DERIVANT_BACKEND": name} for name in ("numpy", "native")}
-for driver, name in DRIVERS.items():
-    TARGETS[driver] = {"DERIVANT_BACKEND": "opencl", "DERIVANT_DEVICE": name}
 if DRIVERS:
-    driver = os.environ.get("DERIVANT_TEST_GPU") or next(iter(DRIVERS))
+    driver = os.environ.get("DERIVANT_TEST_DRIVER") or next(iter(DRIVERS))
+    TARGETS[driver] = {"DERIVANT_BACKEND": "opencl", "DERIVANT_DEVICE": DRIVERS[driver]}
     TARGETS["gpu"] = TARGETS[driver] | {"DERIVANT_SCHEDULE": "gpu"}
+
+
+# LLVM's careful choice of instructions for long programs would take a third of the suite's time.
+if not os.environ.get("DERIVANT_TEST_SWEEP"):
+    execution._MAX_OPTIMISED_LENGTH = 1000
 
 
 def _poison_new_memory():
@@ -52,6 +58,10 @@ def pytest_sessionstart(session):
         raise pytest.UsageError("CI needs an OpenCL device.")
 
 
+def pytest_collection_finish():
+    gc.freeze()  # Else each full collection scans all that the test modules imported.
+
+
 def _use(target, monkeypatch):
     monkeypatch.delenv("DERIVANT_DEVICE", raising=False)
     for variable, value in TARGETS[target].items():
@@ -61,7 +71,7 @@ def _use(target, monkeypatch):
 
 @pytest.fixture(params=TARGETS)
 def backend(request, monkeypatch):
-    """Each back end and OpenCL driver in turn, made the default for the test."""
+    """Each back end and OpenCL schedule in turn, made the default for the test."""
     return _use(request.param, monkeypatch)
 
 

@@ -96,7 +96,7 @@ def test_a_loop_of_small_steps_is_one_launch(gpu_backend):
     tops = [(y := step(y, x)[0]).max() for x in xs]
     for found, expected in zip(f(start, xs), (y, tops)):
         np.testing.assert_allclose(found, expected, 1e-9)
-    assert len([*unrolled(f.program(start, xs).executable.module.actions)]) == 1
+    assert len([*unrolled(f.program(start, xs).executable.module.actions, bool)]) == 1
 
 
 def test_float32_quotients_and_roots_are_correctly_rounded(gpu_backend):

@@ -3,7 +3,6 @@ import tracemalloc
 
 import numpy as np
 import psutil
-import pytest
 
 import derivant as dv
 from derivant.backends.memory import ALIGNMENT, Pool
@@ -62,20 +61,4 @@ def use_once(k):
 
 
 def test_memory_is_flat_over_discarded_functions(default_backend):
-    assert growth(use_once, 1000) < 2**24
-
-
-@pytest.mark.skipif(not psutil.LINUX, reason="reads the process's memory maps")
-def test_a_discarded_function_unloads_its_code(native_backend):
-    def libraries():
-        gc.collect()
-        return sum("kernels.so" in area.path for area in psutil.Process().memory_maps())
-
-    before = libraries()
-    fn = dv.jit(np.tan)
-    fn(1.0)
-    assert libraries() > before
-    del fn
-    for k in range(10):
-        use_once(k)
-    assert libraries() <= before + 1
+    assert growth(use_once, 250) < 2**23

@@ -73,7 +73,9 @@ MODELS = {recurrent: 85, backwards: 85, nested: 16, shifting: 15, chained: 11}
 
 @pytest.mark.parametrize("checkpoints", [False, True])
 @pytest.mark.parametrize("model", MODELS)
-def test_derivatives_in_both_modes_to_second_order(model, checkpoints, default_backend, monkeypatch):
+def test_derivatives_in_both_modes_to_second_order(
+    model, checkpoints, default_backend, monkeypatch
+):
     if checkpoints:
         monkeypatch.setattr(loop_delta, "BUDGET_BYTES", 0)
     x, v = 0.5 * rng.standard_normal((2, MODELS[model]))
