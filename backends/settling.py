@@ -18,6 +18,7 @@ from derivant.computations.probing import Probed
 from derivant.optimize import optimize, simplify
 from derivant.optimize.pipeline import textbook
 from derivant.optimize.sparsity import compress
+lazy from derivant.backends.native.binding import binding
 
 Arrays = Sequence[np.ndarray]
 # (inputs, outputs, which are sparse, the back end) -> a program
@@ -32,6 +33,8 @@ _PRECISE_STEP = 10.0 ** -(precise.DIGITS // 5)
 _MAX_PRECISE_COST = 4_000_000
 # About how long compiling takes for each node.
 _NODE_SECONDS = 3e-4
+# A longer dot product wakes the threads of BLAS, which then take cores from the kernels.
+_MAX_DOTTED = 2**13
 _HALVINGS, _EXTRAPOLATED = 22, 6
 
 
@@ -91,11 +94,13 @@ class Settler:
         self.derivatives = [place for place, (y, _) in self.results.items() if y.dtype.kind == "f"]
 
     def is_needed(self, written: Arrays) -> bool:
-        # A sum of squares is the quickest scan: it is NaN only if an entry is.
-        for place in self.derivatives:
-            if (total := np.vdot(written[place], written[place])) != total:
-                return True
-        return False
+        return any([self._has_nan(written[place]) for place in self.derivatives])
+
+    def _has_nan(self, values: np.ndarray) -> bool:
+        if values.size > _MAX_DOTTED and self.backend != "numpy":
+            return binding().has_nan(np.ascontiguousarray(values))
+        # A sum of squares is NaN only if an entry is.
+        return bool((total := np.vdot(values, values)) != total)
 
     def __call__(self, arrays: Arrays, written: Arrays) -> None:
         """Replace NaNs in the arrays that the executable has `written` for these arguments."""

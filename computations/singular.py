@@ -7,7 +7,7 @@ or where a test patches a hole. So at those ties a compiled derivative gives NaN
 """
 
 import math
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 
 from derivant.computations import build
@@ -43,6 +43,7 @@ _SATURATING = {fn.exp, fn.exp2, fn.expm1, fn.expit, fn.logaddexp, fn.tanh, fn.ar
 _SATURATING |= {fn.sech_squared, fn.logistic_density, sf.erf, sf.erfc, sf.erfcx}
 _SINGULAR = _STEEP | _POLES | _SATURATING | {fn.divide, fn.sign, *COMPARISONS}
 _MAX_SOURCES = 4
+_MAX_MEETING = 4
 
 
 class Point:
@@ -116,7 +117,7 @@ class Hazards:
         self.unbounded = {x for x in inputs if not is_point(x)}
         # Values that jump: signs and comparisons, with their sources, and what is made of those.
         self.jumps: dict[Node, frozenset[Node]] = {}
-        self.switches: Counter[frozenset[Node]] = Counter()
+        self.switches: defaultdict[frozenset[Node], list[Node]] = defaultdict(list)
         if any(map(may_be_singular, order)):
             for node in order:
                 if node not in inputs:
@@ -132,7 +133,7 @@ class Hazards:
         source = frozenset[Node]().union(*[self.sources[x] for x in varied if function])
         source = source if 0 < len(source) <= _MAX_SOURCES else frozenset([node])
         if function in _KINKS or function is fn.sign or function in COMPARISONS:
-            self.switches[source] += 1
+            self.switches[source].append(node)
         if function is fn.sign or function in COMPARISONS:
             self.jumps[node] = source
         if node.dtype.kind != "f" or (function and not function.partials):
@@ -241,12 +242,21 @@ class Hazards:
             # A test for NaN or for a finite value, which may patch 0 / 0.
             x = Formula(a if a in self.sources else b)
             return (x != x).expression if x.expression in self.after_pole else None
-        # Past a lone inequality, the branch that is taken holds on one side, which is enough.
-        is_lone = self.switches[self.jumps[switch]] < 2 and user not in self.after_pole
+        is_inequality = switch.function in (fn.less, fn.less_equal)
         # A mask comes from a first derivative, which has already looked at its inequalities.
-        if (is_lone or user.function is fn.mask) and switch.function in (fn.less, fn.less_equal):
+        if is_inequality and user.function is fn.mask:
             return None
-        return _unless_known_zero(Formula(a) == Formula(b), a, b)
+        if is_inequality and user not in self.after_pole:
+            # The branch that is taken holds on one side, unless another switch meets this one.
+            others = [x for x in self.switches[self.jumps[switch]] if x is not switch]
+            if not others:
+                return None
+            is_plain = [
+                x.shape == switch.shape and x.function not in (fn.copysign, *_NORMS) for x in others
+            ]
+            if len(others) <= _MAX_MEETING and all(is_plain) and not self.is_derived:
+                return build.apply(fn.bitwise_and, _kink(switch), _any([*map(_kink, others)]))
+        return _kink(switch)
 
 
 def _is_kink(node: Node) -> bool:
@@ -257,8 +267,9 @@ def _is_kink(node: Node) -> bool:
     return node.function in _KINKS
 
 
-def _kink(node: Map) -> Node:
-    if node.function in (fn.maximum, fn.minimum):
+def _kink(node: Node) -> Node:
+    """Where it switches."""
+    if node.function in (fn.maximum, fn.minimum, *COMPARISONS):
         a, b = node.operands
     else:
         a, b = node if node.function in _NORMS else node.operands[0], node.literal(0, node.dtype)

@@ -12,13 +12,14 @@ from derivant.backends.module import HostLoop, Module, every_action
 from derivant.backends.native import layouts
 from derivant.backends.native.call_code import PYTHON_FUNCTIONS, SOURCE, Form, Plan
 from derivant.backends.native.machine_code import Code, shared_code
-from derivant.backends.native.watching import nan_finder
+from derivant.backends.native.watching import nan_search
 
 # Larger results come from the pool, and a larger workspace does not belong on the stack.
 _MAX_DIRECT_BYTES = 2**16
 # Less work than this is done before another thread could take the interpreter's lock.
 _MAX_LOCKED_OPERATIONS = 2**14
 _FASTCALL = 0x80
+_SEARCHED_BY_A_TASK = 2**15
 
 
 class _Method(Structure):
@@ -69,7 +70,7 @@ class Binding:
                 form.int = id(int)
         for k in watched:
             form, (extents, dtype) = forms[len(module.inputs) + k], module.outputs[k]
-            form.finds_nan, form.size = nan_finder(dtype), math.prod(extents)
+            form.finds_nan, form.size = nan_search(dtype).address("find"), math.prod(extents)
         is_open = any(isinstance(x, HostLoop) and x.condition for x in every_action(module.actions))
         plan = Plan(
             inputs=len(module.inputs),
@@ -86,6 +87,14 @@ class Binding:
         holder = np.frombuffer(plan, np.uint8).view(_Holder)
         holder.kept = (forms, shapes, table, module.constants, code.token)
         return self._built_in("direct", holder)
+
+    def has_nan(self, values: np.ndarray) -> bool:
+        """Whether a contiguous array does, on the threads that have just written it."""
+        job = np.array([values.size, _SEARCHED_BY_A_TASK, 0], np.int64)
+        tasks = -(-values.size // _SEARCHED_BY_A_TASK)
+        row = nan_search(values.dtype).address("search"), tasks, 0, 0, 0
+        self.perform(np.array([row], np.int64), values, job)
+        return bool(job[2])
 
 
 _bindings: list[Binding] = []

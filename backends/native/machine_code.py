@@ -93,9 +93,12 @@ _shared: list[Code] = []
 
 
 def shared_code(source: str, imports: Mapping[str, object]) -> Code:
-    """Code that serves all programs. It is kept in the disk cache, and is never freed."""
+    """Code that serves all programs. It is kept in the disk cache, and is never freed.
+
+    Optimising it would add 30 ms to a first result, and save nothing that shows in a call.
+    """
     key = cache.fingerprint([], source, processor(), llvmlite.__version__)
     if not (binary := cache.read(key)):
-        cache.write(key, binary := assemble(source, 1))
+        cache.write(key, binary := assemble(source, 0))
     _shared.append(code := Code(binary, imports))
     return code

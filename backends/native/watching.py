@@ -1,10 +1,10 @@
-"""Looking through a small result for NaN, without going back to Python."""
+"""Looking through a result for NaN, in native code."""
 
 from functools import cache
 
 import numpy as np
 
-from derivant.backends.native.machine_code import shared_code
+from derivant.backends.native.machine_code import Code, shared_code
 from derivant.backends.rendering.llvm_ir import type_of
 
 _LANES = 16
@@ -28,8 +28,12 @@ def _search(kind: str, lanes: int, name: str, start: str, otherwise: str) -> str
 
 
 @cache
-def nan_finder(dtype: np.dtype) -> int:
-    """The address of a function that tells whether `size` `values` hold a NaN."""
+def nan_search(dtype: np.dtype) -> Code:
+    """`find` tells whether `size` `values` hold a NaN.
+
+    `search` is an entry point on two blocks: the values, and three integers. Those are the size,
+    how many values a task takes, and a flag that it sets.
+    """
     source = f"""
 define i1 @find(ptr %values, i64 %size) {{
 start:
@@ -40,5 +44,26 @@ found:
   ret i1 true
 none:
   ret i1 false
+}}
+
+define void @search(ptr %blocks, i64 %task) {{
+  %values = load ptr, ptr %blocks
+  %second = getelementptr ptr, ptr %blocks, i64 1
+  %job = load ptr, ptr %second
+  %size = load i64, ptr %job
+  %stretch.at = getelementptr i64, ptr %job, i64 1
+  %stretch = load i64, ptr %stretch.at
+  %first = mul i64 %task, %stretch
+  %left = sub i64 %size, %first
+  %count = call i64 @llvm.smin.i64(i64 %left, i64 %stretch)
+  %own = getelementptr {type_of(dtype)}, ptr %values, i64 %first
+  %has_nan = call i1 @find(ptr %own, i64 %count)
+  br i1 %has_nan, label %flag, label %end
+flag:
+  %flag.at = getelementptr i64, ptr %job, i64 2
+  store atomic i64 1, ptr %flag.at monotonic, align 8
+  br label %end
+end:
+  ret void
 }}"""
-    return shared_code(source, {}).address("find")
+    return shared_code(source, {})

@@ -354,7 +354,18 @@ def test_ordinary_ties_need_no_slow_path(native_backend, monkeypatch):
     monkeypatch.delattr(settling, "_Approach")
     np.testing.assert_allclose(g(potential)(A), slope(potential)(A), 1e-8)
     np.testing.assert_allclose(g(network)(np.zeros(3)), 4.5)
+    robust = g(lambda x: np.sum(np.where(abs(x) < 1, x * x / 2, abs(x) - 0.5)))
+    assert robust(np.array([-1.0, 0, 1])).tolist() == [-1, 0, 1]
     assert not settling.singular.is_marked(g(lambda w: np.sum(abs(w) + np.exp(w))).program(P).graph)
+
+
+@pytest.mark.parametrize("place", [0, 40_000, 70_000])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_one_singular_entry_of_a_large_result(native_backend, place, dtype):
+    times = np.ones(70_001, dtype)
+    times[place] = 0
+    slopes = g(lambda rates, t: np.sum(np.sqrt(rates * t)))(np.ones_like(times), times)
+    np.testing.assert_allclose(slopes, times / 2, 1e-6)
 
 
 def test_a_stopped_test_is_no_patch(native_backend):
