@@ -15,6 +15,7 @@ from derivant.expressions import functions as fn
 from derivant.expressions.errors import DerivantError
 from derivant.expressions.index import identity
 from derivant.optimize.sparsity import is_diagonal
+from derivant.solvers.linear_systems import is_sparse, spsolve
 from derivant.tensor import Tensor, as_tensor
 
 Function = Callable[..., Any]
@@ -37,8 +38,8 @@ class Equation:
                 -Tensor(error) / Tensor(build.gather(slope, identity(x.shape) * 2, x.shape))
             ).node
         matrix, vector = layout.reshape(slope, (x.size, x.size)), layout.reshape(error, (x.size,))
-        solved: Any = np.linalg.solve(Tensor(matrix), -Tensor(vector))  # type: ignore[call-overload]
-        return layout.reshape(solved.node, x.shape)
+        solve: Function = spsolve if is_sparse(matrix) else np.linalg.solve
+        return layout.reshape(solve(Tensor(matrix), -Tensor(vector)).node, x.shape)
 
     def sensitivity(self, moves: Node) -> Node:
         """How far the residual goes if the unknown makes `moves` and each operation errs by 1.

@@ -5,12 +5,22 @@ from typing import Any
 
 import numpy as np
 
-from derivant.computations import build, sparse_solves
-from derivant.computations.nodes import Tag, walk
+from derivant.computations import build, sparse_solves, terms
+from derivant.computations.nodes import Node, Tag, walk
 from derivant.numpy_api import IMPLEMENTATIONS
 from derivant.numpy_api.signatures import unsupported
 from derivant.optimize.sparsity import compress, pattern_variables
 from derivant.tensor import Tensor, as_tensor
+
+# A matrix is factorised as sparse from this many rows, if at most one entry in so many is present.
+_LEAST_SPARSE_ROWS, _SPARSITY = 49, 4
+
+
+def is_sparse(matrix: Node) -> bool:
+    """Whether its terms leave out enough of a large matrix, at places known while tracing."""
+    parts = terms.terms_of(matrix)
+    is_thin = _SPARSITY * terms.entries(parts) <= matrix.size
+    return matrix.shape[0] >= _LEAST_SPARSE_ROWS and is_thin and all(x.is_static for x in parts)
 
 
 class Factors:

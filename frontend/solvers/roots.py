@@ -9,8 +9,9 @@ from derivant import tracing
 from derivant.computations import build
 from derivant.solvers.equation import Equation, as_solution, traced_equation
 from derivant.tensor import Tensor, as_tensor
-from derivant.transforms.control_flow import step_count, traced_scan
+from derivant.transforms.control_flow import step_count
 from derivant.transforms.derivatives import floating, reused
+from derivant.transforms.while_loops import traced_while
 
 Function = Callable[..., Any]
 
@@ -62,14 +63,22 @@ def _solve(f: Function, settings: tuple[bool, int, float | None], guess: Any, *a
     equation, values = traced_equation(f if is_newton else moved, floating(guess), args)
     change = equation.correction(equation.residual) if is_newton else equation.residual
 
-    def step(carry: tuple[Tensor, Tensor], _: None) -> tuple:
-        x = carry[0]
+    # Newton's next step would be about the square of the last.
+    eps = float(np.finfo(change.dtype).eps)
+    negligible = min(eps**0.75 if is_newton else eps, np.inf if tolerance is None else tolerance)
+
+    def goes_on(carry: tuple) -> Any:
+        x, move, count = carry
+        return (count < steps) & np.any(abs(move) > negligible * abs(x))
+
+    def step(carry: tuple) -> tuple:
+        x, _, count = carry
         error, move = (Tensor(equation.at(y, x.node, values)) for y in (equation.residual, change))
         move = np.where(np.all(error == 0), 0, move)  # type: ignore[assignment]
-        return (x + move, move), None
+        return x + move, move, count + 1
 
     start: Any = Tensor(build.cast(floating(guess), change.dtype))
-    (x, last), _ = traced_scan(step, (start, start + np.inf), None, steps, False)
+    x, last, _ = traced_while(goes_on, step, (start, start + np.inf, 0))
     found = _verified(x, abs(last), tolerance, equation, values)
     return as_solution(found.node, equation, values)
 
@@ -77,7 +86,7 @@ def _solve(f: Function, settings: tuple[bool, int, float | None], guess: Any, *a
 def root(
     residual: Function, guess: Any, *args: Any, steps: int = 30, tolerance: float | None = None
 ) -> Any:
-    """The x near `guess` with `residual(x, *args) == 0`, by `steps` steps of Newton's method.
+    """The x near `guess` with `residual(x, *args) == 0`, by up to `steps` Newton steps.
 
     It is NaN unless the last step is within the relative `tolerance` (by default, half the digits).
     """
@@ -87,5 +96,5 @@ def root(
 def fixed_point(
     f: Function, guess: Any, *args: Any, steps: int = 200, tolerance: float | None = None
 ) -> Any:
-    """The x with `f(x, *args) == x`, by applying f `steps` times; NaN as for `root`."""
+    """The x with `f(x, *args) == x`, by applying f up to `steps` times; NaN as for `root`."""
     return reused(_solve, f, (False, step_count(steps, "steps"), tolerance))(guess, *args)

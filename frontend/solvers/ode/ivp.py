@@ -20,7 +20,6 @@ from derivant.tensor import Tensor, as_tensor
 Function = Callable[..., Any]
 
 # A stiff step inverts a dense matrix, which would take seconds for more unknowns.
-_MOST_STIFF_UNKNOWNS = 2000
 _MESSAGES = {
     -1: "Required step size is less than spacing between numbers.",
     0: "The solver successfully reached the end of the integration interval.",
@@ -32,7 +31,7 @@ def _insist(condition: Any, message: str) -> None:
     require(as_tensor(condition).node, ValueError(message))
 
 
-def _stepper(method: Any, size: int) -> Stepper:
+def _stepper(method: Any) -> Stepper:
     from scipy import integrate
 
     name = method if isinstance(method, str) else method.__name__
@@ -42,11 +41,6 @@ def _stepper(method: Any, size: int) -> Stepper:
         raise unsupported(f"solve_ivp with the method {name}")
     if name in ("RK23", "RK45", "DOP853"):
         return runge_kutta(integrate.RK23 if name == "RK23" else integrate.RK45)
-    if size > _MOST_STIFF_UNKNOWNS:
-        raise Untraceable(
-            f"A stiff system is compiled for up to {_MOST_STIFF_UNKNOWNS} unknowns, not {size}.",
-            "Call SciPy's solver outside, with jac=dv.jacobian(f, argnums=1, sparse=True).",
-        )
     return RODAS
 
 
@@ -62,7 +56,7 @@ class _Problem:
         least_rtol = 100 * np.finfo(float).eps
         self.options = options._replace(rtol=np.maximum(options.rtol, least_rtol))
         self.functions, self.size = functions, options.y0.size
-        self.stepper = _stepper(method, self.size)
+        self.stepper = _stepper(method)
 
     def _solved(self, run: Callable[..., list], *settings: Any) -> Any:
         """What `run` makes of an integration and of the settings, as one vector."""

@@ -5,13 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from derivant.computations import build, elimination, loops
+from derivant.arrays.records import Untraceable
+from derivant.computations import build, elimination, loops, terms
 from derivant.computations.nodes import Custom, Node
 from derivant.expressions import functions as fn
-from derivant.tensor import Tensor
+from derivant.solvers.linear_systems import Factors, is_sparse
+from derivant.tensor import Tensor, as_tensor
 
 # Up to this many rows, a loop of rank-one updates takes less time than a call of LAPACK.
 _MOST_ROWS_IN_KERNEL = 48
+_MOST_DENSE_ROWS = 2000
 
 
 def _by_exchanges(matrix: Any) -> Any:
@@ -61,3 +64,25 @@ def solver_of(matrix: Any) -> Callable[[Any], Any]:
         )
 
     return solve
+
+
+def _finite(slopes: Node) -> Node:
+    """Where a root starts from 0, a short step gets away without its slope."""
+    values: Any = Tensor(slopes)
+    return as_tensor(np.where(np.isfinite(values), values, 0.0)).node
+
+
+def stage_solver(shift: Any, jacobian: Tensor) -> Callable[[Any], Any]:
+    """From b to the x with shift * x - jacobian @ x == b."""
+    node, size = jacobian.node, len(jacobian)
+    if is_sparse(node):
+        parts = [terms.Term(_finite(x.masked_value), x.index) for x in terms.terms_of(node)]
+        finite = Tensor(terms.assemble(parts, node.shape, node.dtype))
+        return Factors(np.diag(shift * np.ones(size)) - finite).solve
+    if size > _MOST_DENSE_ROWS:
+        raise Untraceable(
+            f"A stiff system with a dense Jacobian is compiled for up to {_MOST_DENSE_ROWS} "
+            f"unknowns, not {size}.",
+            "Call SciPy's solver outside, with jac=dv.jacobian(f, argnums=1).",
+        )
+    return solver_of(shift * np.eye(size) - Tensor(_finite(node)))

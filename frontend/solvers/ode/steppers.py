@@ -5,9 +5,7 @@ from functools import reduce
 from operator import add
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from derivant.solvers.ode.stage_matrix import solver_of
+from derivant.solvers.ode.stage_matrix import stage_solver
 from derivant.solvers.ode.system import System
 
 
@@ -77,9 +75,7 @@ _DENSE = (
 
 def _rodas_step(system: System, t: Any, y: Any, rate: Any, h: Any) -> Trial:
     by_time, jacobian = system.slopes(t, y)
-    # Where a root starts from 0, a short step gets away without its slope.
-    jacobian = np.where(np.isfinite(jacobian), jacobian, 0.0)
-    solve = solver_of(np.eye(system.size) / (_GAMMA * h) - jacobian)
+    solve = stage_solver(1 / (_GAMMA * h), jacobian)
     stages = [solve(rate + _DRIFTS[0] * h * by_time)]
     for node, drift, point, coupling in zip(_NODES, _DRIFTS[1:], _POINTS, _COUPLINGS):
         forcing = _combined(coupling, stages) * (1 / h) + drift * h * by_time

@@ -156,3 +156,20 @@ def test_a_jump_in_time(native_backend):
 def test_what_cannot_be_given(native_backend, read, options, error, message):
     with pytest.raises(error, match=message):
         dv.jit(lambda k: read(solve_ivp(lambda t, y: -k * y, (0, 1), [1.0], **options)))(1.0)
+
+
+def test_a_large_stiff_system_stays_sparse(native_backend):
+    size = 3000
+    mode = np.sin(np.pi * np.arange(1, size + 1) / (size + 1))
+    rate = (2 * (size + 1) * np.sin(np.pi / 2 / (size + 1))) ** 2
+
+    def middle(diffusion):
+        def heat(t, u):
+            return diffusion * np.diff(np.pad(u, 1), 2) * (size + 1) ** 2
+
+        return solve_ivp(heat, (0, 0.1), mode, "BDF", rtol=1e-7, atol=1e-9).y[size // 2, -1]
+
+    both = dv.value_and_grad(middle)
+    exact = mode[size // 2] * np.exp(-0.05 * rate)
+    assert_allclose(both(0.5), [exact, -0.1 * rate * exact], 1e-5)
+    assert both.program(0.5).workspace_bytes < 1000 * size

@@ -91,3 +91,20 @@ def test_a_root_of_zero_is_found_beside_rounding_errors(default_backend):
     np.testing.assert_allclose(dv.root(residual, [1e9, 0.3]), [2e18**0.5, 0], 1e-14, 1e-14)
     assert dv.fixed_point(lambda x: 0.5 * np.sin(x), 1.0) == pytest.approx(0)
     assert np.isnan(dv.fixed_point(lambda x: np.array([2.5e19, x[1] + 1]), [0.0, 0.0])).all()
+
+
+def test_a_large_root_stays_sparse(native_backend):
+    side = 120
+
+    def residual(u, load):
+        whole = np.pad(u, 1)
+        around = whole[2:, 1:-1] + whole[:-2, 1:-1] + whole[1:-1, 2:] + whole[1:-1, :-2]
+        return around - 4 * u + load * np.exp(u) / (side + 1) ** 2
+
+    def solution(load):
+        return dv.root(residual, np.zeros((side, side)), load)
+
+    solve, slope = dv.jit(solution), dv.grad(lambda load: np.sum(solution(load)))
+    assert abs(residual(solve(5.0), 5.0)).max() < 1e-13
+    assert np.isclose(slope(5.0), np.sum(solve(5.0001) - solve(4.9999)) / 2e-4, 1e-6)
+    assert slope.program(5.0).workspace_bytes < 1000 * side**2
