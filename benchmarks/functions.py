@@ -15,7 +15,6 @@ import numpy as np
 
 import derivant as dv
 from derivant.numpy_api import IMPLEMENTATIONS
-from derivant.numpy_api.objects import Distribution
 
 from .measure import median_time
 
@@ -25,18 +24,34 @@ SIZES = {"small": 64, "large": 1_000_000}
 # x, y: vectors; w: a short one; i: indices; A, B: square matrices; P: rows of 3; S: a small
 # positive definite matrix; t: a short sorted vector. Each of the large ones has `size` entries.
 ARGUMENTS = {
-    "x, y": "allclose append array_equal cov corrcoef dot inner isclose trapezoid vdot vecdot",
+    "x, y": "allclose append array_equal cov corrcoef dot inner isclose trapezoid vdot vecdot logn "
+    "scimath.power chebyshev cityblock correlation cosine euclidean minkowski sqeuclidean",
+    "x, y, y": "seuclidean",
+    "x, y, 2": "polyfit",
+    "w": "roots",
+    "w, w[::-1], x": "freqs",
+    "w[:2], [1, w[2]], x": "lfilter filtfilt",
+    "[[*w[:3], 1, 0.5, 0.1]], x": "sosfilt",
+    "S[0], S[1], S": "mahalanobis",
+    "S, S": "solve_continuous_lyapunov",
+    "S / 9, S": "solve_discrete_lyapunov",
+    "S, S, S": "solve_sylvester",
+    "S, S, S, S": "solve_continuous_are solve_discrete_are",
+    "[t], t * t, x": "interpn",
+    "A, 1.5": "gaussian_filter gaussian_filter1d",
+    "2, x": "spherical_in spherical_jn spherical_kn spherical_yn expn kn yn",
     "A, B": "matmul tensordot cdist",
-    "A": "matrix_norm tril triu trace pdist laplace",
+    "A": "matrix_norm tril triu trace pdist ndimage.laplace fft2 ifft2 rfft2 irfft2",
     "A, A[0]": "matvec",
     "A[0], A": "vecmat",
     "A[0], B[0]": "outer kron meshgrid toeplitz",
-    "A[0]": "diag diagflat vander",
+    "A[0]": "diag diagflat vander circulant",
     "A, B[:3, :3]": "convolve2d ndimage.convolve ndimage.correlate",
     "[A, B, A[0]]": "multi_dot",
     "'ij,ij->i', A, B": "einsum",
     "P, P[::-1]": "cross",
-    "S": "cholesky cho_factor det eigh eigvalsh expm inv pinv slogdet svdvals block_diag",
+    "S": "cholesky cho_factor det eigh eigvalsh expm inv pinv slogdet svdvals block_diag "
+    "cond eig eigvals qr svd logm sqrtm",
     "S, S[0]": "lstsq solve solve_triangular",
     "(S, False), S[0]": "cho_solve",
     "S, 3": "matrix_power",
@@ -45,7 +60,7 @@ ARGUMENTS = {
     "x, 3, 0.5": "insert",
     "x, 0.3": "percentile quantile",
     "x, 0.3, 0.6": "clip",
-    "x, w": "convolve correlate isin polynomial.polyval chebval legval",
+    "x, w": "convolve correlate isin polynomial.polyval chebval legval fftconvolve oaconvolve",
     "w, x": "polyval",
     "x, t": "digitize",
     "t, x": "searchsorted",
@@ -71,7 +86,8 @@ NOT_TIMED = re.compile(
     r"|.*transpose|put.*|.*nonzero(?<!count_nonzero)|diags.*|is\w+obj|real.*|r_|c_|arange|compress"
     r"|copyto|diagonal|empty|expand_dims|extract|eye|fill_diagonal|fromiter|full|identity|imag"
     r"|indices|isscalar|ndim|ones|ravel|reshape|result_type|rot90|shape|size|sliding_window_view"
-    r"|squeeze|tri|unstack|zeros|lu_solve|multivariate_normal"
+    r"|squeeze|tri|unstack|zeros|lu_solve|multivariate_normal|.*fftfreq|.*shares?_memory"
+    r"|make_interp_spline|splev|squareform|freqz_sos|sosfreqz"
 )
 
 
@@ -100,8 +116,8 @@ def call_of(name):
     real = getattr(importlib.import_module(module), attribute, None)
     if real is None or NOT_TIMED.fullmatch(attribute):
         return None
-    if isinstance(IMPLEMENTATIONS.by_name[name], Distribution):
-        method = IMPLEMENTATIONS.by_name[name].methods[1]
+    if hasattr(real, "numargs"):
+        method = "logpdf" if hasattr(real, "logpdf") else "logpmf"
         values = {"poisson": "i % 9, x", "binom": "i % 9, 9, x"}
         values |= {"bernoulli": "i % 2, x", "nbinom": "i % 9, 9, x"}
         return f"{name}.{method}({values.get(attribute, 'x' + ', y' * real.numargs)})"
@@ -111,7 +127,7 @@ def call_of(name):
         for ending in endings.split()
         if name.endswith(f".{ending}")
     ]
-    usual = "x, y" if getattr(real, "nin", 1) == 2 else "x"
+    usual = ", ".join("xyxy"[: getattr(real, "nin", 1)])
     return f"{name}({max(matches)[1] if matches else usual})"
 
 
@@ -123,7 +139,9 @@ def times(call, given, backend, duration):
     compiled, arguments = dv.jit(plain, backend=backend), [given[name] for name in names]
     results = [f(*arguments) for f in (compiled, plain)]
     got, expected = (r[0] if isinstance(r, tuple | list) else r for r in results)
-    if not re.search("partition|cho_factor", call):  # These leave part of the result open.
+    if not re.search(
+        r"partition|cho_factor|\.(eig|eigvals|qr|svd|roots)\(", call
+    ):  # These leave part of the result open.
         np.testing.assert_allclose(got, expected, 1e-6, 1e-9, err_msg=call)
     return [median_time(f, arguments, duration) for f in (plain, compiled)]
 

@@ -30,7 +30,7 @@ IMPORTS = {
         *["sympy", "networkx", "opt_einsum", "scipy.linalg", "platformdirs", "psutil"],
     ],
     "jax": ["jax"],
-    "jax-asdex": ["jax", "asdex"],
+    "jax-asdex": ["jax", "benchmarks.asdex_peer"],
     "torch": ["torch", "torch.func", "torch._dynamo", "torch._inductor.compile_fx"],
     "casadi": ["casadi"],
     "sympy": ["sympy"],

@@ -100,8 +100,9 @@ def casadi_map(elements, args, shape) -> Contender:
 
 def jax_asdex(model, args, shape, hessian) -> Contender:
     """Sparsity detection, colouring, and one product for each colour."""
-    import asdex
     import jax.numpy as jnp
+
+    from .asdex_peer import asdex
 
     def read(matrix):
         return sp.coo_array((np.asarray(matrix.data), np.asarray(matrix.indices).T), shape)

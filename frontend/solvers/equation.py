@@ -38,7 +38,7 @@ class Equation:
                 -Tensor(error) / Tensor(build.gather(slope, identity(x.shape) * 2, x.shape))
             ).node
         matrix, vector = layout.reshape(slope, (x.size, x.size)), layout.reshape(error, (x.size,))
-        solve: Function = spsolve if is_sparse(matrix) else np.linalg.solve
+        solve: Any = spsolve if is_sparse(matrix) else np.linalg.solve
         return layout.reshape(solve(Tensor(matrix), -Tensor(vector)).node, x.shape)
 
     def sensitivity(self, moves: Node) -> Node:
