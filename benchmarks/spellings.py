@@ -16,7 +16,6 @@ import derivant as dv
 from .measure import median_time
 from .report import seconds, table, times
 
-
 SERIES, POINT = np.random.default_rng(0).normal(size=1000), np.array([0.1, 0.2, 0.1, 0.8])
 GAPPED = np.where(np.isin(np.arange(100), [5, 11, 12, 91]), np.nan, SERIES[:100])
 

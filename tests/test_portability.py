@@ -27,10 +27,18 @@ def native(f):
     return dv.jit(f, backend="native")
 
 
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+
 def test_the_main_job(monkeypatch, capsys):
+    monkeypatch.setattr("sys.argv", ["fit_kinetics.py", "--experiments", "1"])
+    runpy.run_path(str(EXAMPLES / "fit_kinetics.py"), run_name="__main__")
+    assert float(capsys.readouterr().out.split()[-1].rstrip(".")) < 1e-3
+
+
+def test_a_sparse_jacobian_for_scipy(monkeypatch, capsys):
     monkeypatch.setattr("sys.argv", ["brusselator.py", "--size", "5", "--backend", "native"])
-    example = Path(__file__).parents[1] / "examples" / "brusselator.py"
-    runpy.run_path(str(example), run_name="__main__")
+    runpy.run_path(str(EXAMPLES / "brusselator.py"), run_name="__main__")
     printed = capsys.readouterr().out
     assert "(native)" in printed and "50 unknowns, 300 entries" in printed
 
