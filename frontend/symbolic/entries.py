@@ -102,7 +102,7 @@ def _refusal(what: str, node: Node) -> DerivantError:
 
 
 def _entries(node: Variable, symbols: Mapping[str, Any]) -> np.ndarray:
-    symbol = node.token if isinstance(node.token, sympy.Basic) else None
+    symbol: Any = node.token if isinstance(node.token, sympy.Basic) else None
     if node.name in symbols:
         symbol = symbols[node.name]
     elif symbol is None:
