@@ -19,7 +19,6 @@ from derivant.tensor import Tensor, as_tensor
 
 Function = Callable[..., Any]
 
-# A stiff step inverts a dense matrix, which would take seconds for more unknowns.
 _MESSAGES = {
     -1: "Required step size is less than spacing between numbers.",
     0: "The solver successfully reached the end of the integration interval.",

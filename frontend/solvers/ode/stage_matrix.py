@@ -14,6 +14,7 @@ from derivant.tensor import Tensor, as_tensor
 
 # Up to this many rows, a loop of rank-one updates takes less time than a call of LAPACK.
 _MOST_ROWS_IN_KERNEL = 48
+# With more rows, inverting a dense matrix would take seconds for each step.
 _MOST_DENSE_ROWS = 2000
 
 
