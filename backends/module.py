@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from derivant.expressions.index import Shape
-from derivant.expressions.timing import span
+from derivant.expressions.timing import collectors, span
 
 
 class Launch(NamedTuple):
@@ -45,11 +45,17 @@ class LibraryCall(NamedTuple):
 
     def __call__(self, blocks: Sequence[np.ndarray]) -> None:
         operands, result = [view.of(blocks) for view in self.operands], self.result.of(blocks)
-        with np.errstate(all="ignore"), span(self.name, "library", id(self)):
-            if self.writes_in_place:
-                self.function(*operands, out=result)
-            else:
-                result[...] = self.function(*operands)
+        if collectors:
+            with span(self.name, "library", id(self)):
+                return self._run(operands, result)
+        return self._run(operands, result)
+
+    @np.errstate(all="ignore")
+    def _run(self, operands: list[np.ndarray], result: np.ndarray) -> None:
+        if self.writes_in_place:
+            self.function(*operands, out=result)
+        else:
+            result[...] = self.function(*operands)
 
 
 class HostLoop(NamedTuple):

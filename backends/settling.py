@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from derivant.computations import precise, singular
-from derivant.computations.nodes import Node, Variable
+from derivant.computations.nodes import UNBOUNDED, Node, Scan, Variable
 from derivant.computations.probing import Probed
 from derivant.optimize import optimize, simplify
 from derivant.optimize.pipeline import textbook
@@ -57,9 +57,11 @@ class _Warming:
     Most singular points are starting points, and are met once.
     """
 
-    def __init__(self, compiler: Compiler, backend: str, nodes: int) -> None:
+    def __init__(self, compiler: Compiler, backend: str, graph: Sequence[Node]) -> None:
         self.program, self.compiled = compiler("numpy"), cache(partial(compiler, backend))
-        self.seconds_left = _NODE_SECONDS * nodes
+        # One run of a loop that stops by itself may take NumPy any time.
+        is_open = any(isinstance(x, Scan) and x.length == UNBOUNDED for x in graph)
+        self.seconds_left = 0 if is_open else _NODE_SECONDS * len(graph)
 
     def __call__(self, arrays: Arrays) -> Any:
         program = self.program if self.seconds_left > 0 else self.compiled()
@@ -138,7 +140,7 @@ class Settler:
     ) -> Callable[[Arrays], Any]:
         arguments = [*self.inputs, *extra], nodes, [False] * len(nodes)
         return _Warming(
-            partial(self.compiler, *arguments), self.backend, len(singular.with_steps(nodes))
+            partial(self.compiler, *arguments), self.backend, singular.with_steps(nodes)
         )
 
     @cached_property

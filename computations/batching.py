@@ -1,6 +1,7 @@
 """Running a graph on many inputs at once, along a new first axis."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from derivant.computations import build, layout
 from derivant.computations.nodes import (
@@ -14,6 +15,7 @@ from derivant.computations.nodes import (
     Reduction,
     Scan,
     Scatter,
+    SolverRule,
     Sum,
     Tag,
     TangentRule,
@@ -51,7 +53,7 @@ def _batched_rule(node: Custom, size: int) -> TangentRule:
         tangent = node.rule(rows[0], rows[1 : 1 + len(inputs)], rows[1 + len(inputs) :])
         return batch([tangent], dict(zip(rows, stacked)), size)[0]
 
-    return rule
+    return replace(node.rule, rule=rule) if isinstance(node.rule, SolverRule) else rule
 
 
 def batch_node(node: Node, batched: Mapping[Node, Node], size: int) -> Node:

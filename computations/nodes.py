@@ -212,6 +212,20 @@ class Call(Node):
         self.routine = routine
 
 
+@dataclass(frozen=True, eq=False)
+class SolverRule:
+    """The rule of a solver's result. Its NaN means that the solver failed, so no limit is sought.
+
+    A symmetric one is its own transpose in the last input's tangent, so reverse mode can call it.
+    """
+
+    rule: TangentRule
+    is_symmetric: bool = False
+
+    def __call__(self, result: Node, inputs: Sequence[Node], tangents: Sequence[Node]) -> Node:
+        return self.rule(result, inputs, tangents)
+
+
 class Custom(Node):
     """The first operand's value, with the derivative that `rule` gives by the other operands."""
 

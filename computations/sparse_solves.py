@@ -23,6 +23,7 @@ _MOST_BAND_WASTE = 8
 
 
 def _by_bands(rows: np.ndarray, columns: np.ndarray, size: int) -> Factorisation | None:
+    from scipy.linalg.blas import dtbsv
     from scipy.linalg.lapack import dgbtrf, dgbtrs
 
     lower, upper = int(np.max(rows - columns, initial=0)), int(np.max(columns - rows, initial=0))
@@ -30,6 +31,7 @@ def _by_bands(rows: np.ndarray, columns: np.ndarray, size: int) -> Factorisation
         return None
     height = 2 * lower + upper + 1
     places = columns.astype(np.intp) * height + (lower + upper + rows - columns)
+    unexchanged = np.arange(size)
 
     def factorise(values: np.ndarray) -> Solver | None:
         bands = np.zeros(size * height)
@@ -39,9 +41,46 @@ def _by_bands(rows: np.ndarray, columns: np.ndarray, size: int) -> Factorisation
         )
         if failure:
             return None
-        return lambda b, mode: dgbtrs(factors, lower, upper, b, pivots, trans=mode == "T")[0]
+        # Without exchanges of rows the factors are two plain triangles, which BLAS solves faster.
+        is_plain = np.array_equal(pivots, unexchanged)
+        below, above = (np.asfortranarray(x) for x in (factors[lower + upper :], factors[lower:]))
+
+        def solve(b: np.ndarray, mode: str) -> np.ndarray:
+            if not is_plain or mode == "T" or b.shape[1] != 1:
+                return dgbtrs(factors, lower, upper, b, pivots, trans=mode == "T")[0]
+            half = dtbsv(lower, below, b[:, 0], lower=True, diag=True)
+            return dtbsv(upper, above, half, overwrite_x=True)[:, None]
+
+        return solve
 
     return factorise
+
+
+def _by_reordered_bands(rows: np.ndarray, columns: np.ndarray, size: int) -> Factorisation | None:
+    """Fields that are stored one after the other make a band once they are interleaved."""
+    from scipy.sparse import csr_array
+    from scipy.sparse.csgraph import reverse_cuthill_mckee
+
+    order = reverse_cuthill_mckee(csr_array((np.ones(len(rows)), (rows, columns)), (size, size)))
+    back = np.argsort(order)
+    banded = _by_bands(back[rows], back[columns], size)
+    return banded and (lambda values: _reordered(banded(values), order, back))
+
+
+def _reordered(solve: Solver | None, order: np.ndarray, back: np.ndarray) -> Solver | None:
+    return solve and (lambda b, mode: solve(b[order], mode)[back])
+
+
+def _as_dense(rows: np.ndarray, columns: np.ndarray, size: int) -> Factorisation | None:
+    from scipy.linalg.lapack import dgetrf, dgetrs
+
+    def factorise(values: np.ndarray) -> Solver | None:
+        matrix = np.zeros((size, size), order="F")
+        matrix[rows, columns] = values
+        factors, pivots, failure = dgetrf(matrix, overwrite_a=True)
+        return None if failure else lambda b, mode: dgetrs(factors, pivots, b, mode == "T")[0]
+
+    return factorise if 4 * len(rows) > size * size else None
 
 
 def _by_superlu(rows: np.ndarray, columns: np.ndarray, size: int) -> Factorisation:
@@ -67,7 +106,7 @@ def _by_superlu(rows: np.ndarray, columns: np.ndarray, size: int) -> Factorisati
             factors = splu(matrix, "NATURAL", panel_size=4, **options)
         except RuntimeError:
             return None
-        return lambda b, mode: factors.solve(b[order], mode)[back]
+        return _reordered(factors.solve, order, back)
 
     return factorise
 
@@ -78,7 +117,7 @@ class _Factoriser:
     def __init__(self, indptr: Data, indices: Data) -> None:
         self.pattern, self.size, self.columns = (indptr, indices), indptr.size - 1, indices.array
         self.rows = np.repeat(np.arange(self.size), np.diff(indptr.array))
-        self._last: tuple[np.ndarray, Solver | None] | None = None
+        self._last: tuple[bytes, Solver | None] | None = None
 
     def __reduce__(self) -> tuple:
         return _Factoriser, self.pattern
@@ -86,16 +125,16 @@ class _Factoriser:
     @cached_property
     def _factorise(self) -> Factorisation:
         pattern = self.rows, self.columns, self.size
-        return _by_bands(*pattern) or _by_superlu(*pattern)
+        found = _as_dense(*pattern) or _by_bands(*pattern) or _by_reordered_bands(*pattern)
+        return found or _by_superlu(*pattern)
 
     def solve(self, mode: str, values: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        result = np.empty(columns.shape)
-        for k in np.ndindex(values.shape[:-1]):
-            if (last := self._last) is None or not np.array_equal(last[0], values[k]):
-                own = values[k].astype(float)
-                last = self._last = own, self._factorise(own)
-            result[k] = last[1](np.asarray(columns[k], float), mode) if last[1] else np.nan
-        return result
+        if values.ndim > 1:
+            return np.array([self.solve(mode, *member) for member in zip(values, columns)])
+        key = values.tobytes()
+        if (last := self._last) is None or last[0] != key:
+            last = self._last = key, self._factorise(values.astype(float))
+        return last[1](np.asarray(columns, float), mode) if last[1] else columns * np.nan
 
 
 class _Solves:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from derivant.computations import build, collapsing, layout, terms
+from derivant.computations.batching import batch
 from derivant.computations.nodes import (
     Call,
     Custom,
@@ -17,6 +18,7 @@ from derivant.computations.nodes import (
     Node,
     Reduction,
     Scatter,
+    SolverRule,
     Sum,
     Tag,
     TangentRule,
@@ -148,6 +150,22 @@ class ByFormula:
         self.result = rule(node, inputs, tangents)
 
 
+class EitherWay(NamedTuple):
+    """A formula that is its own transpose, and is evaluated for each column."""
+
+    formula: ByFormula
+
+    def push(self, delta: Terms, tail: Shape) -> Terms:
+        source, count = self.formula.source, math.prod(tail)
+        columns = terms.assemble(terms.swap(delta, source.ndim), tail + source.shape, source.dtype)
+        given = {source: layout.reshape(columns, (count, *source.shape))}
+        (found,) = batch([self.formula.result], given, count)
+        return terms.swap(terms.whole(layout.reshape(found, columns.shape)), len(tail))
+
+    def pull(self, delta: Terms, tail: Shape) -> Terms:
+        return self.push(delta, tail)
+
+
 # A strategy gives the maps from the delta of operand k to that of the node, in order, or None
 # where that operand has no effect. A producer with no strategy is constant.
 type Maps = Sequence[Linear | ByFormula] | None
@@ -225,7 +243,11 @@ def library(node: Call, k: int, hazards: Hazards) -> Maps:
 
 
 def custom(node: Custom, k: int, hazards: Hazards) -> Maps:
-    return _by_rule(node.rule, node, node.operands[1:], k - 1) if k else None
+    rule, inputs = node.rule, node.operands[1:]
+    if k and isinstance(rule, SolverRule):
+        formula = ByFormula(rule, node, inputs, k - 1)
+        return [EitherWay(formula) if rule.is_symmetric and k == len(inputs) else formula]
+    return _by_rule(rule, node, inputs, k - 1) if k else None
 
 
 STRATEGIES: dict[type, Strategy] = {

@@ -37,6 +37,8 @@ class Record[T]:
 REFUSALS: Record[Refusal] = Record("refusals")
 # Graphs whose indices must be in range, although simplifying or differentiating may drop the read.
 INDICES: Record[Node] = Record("indices")
+# Whether the code being traced stands for each member of a batch.
+in_batch = ContextVar("in_batch", default=False)
 
 
 class Refusal(DerivantError):

@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 
 from derivant.computations import build
 from derivant.computations.evaluate import evaluate
-from derivant.computations.nodes import Gather, Map, Node, Scatter, Sum, walk
+from derivant.computations.nodes import Gather, Map, Node, Part, Scatter, Sum, walk
 from derivant.expressions import functions as fn
 from derivant.expressions.formula import Formula
 
@@ -43,9 +43,11 @@ def _unabsorbed(node: Node) -> Node:
 
 
 def as_tested(root: Node) -> Node:
-    """The node that a test for NaN is to read."""
-    for node in walk([root], _copies.__contains__):
-        if node not in _copies:
+    """The node that a test for NaN is to read. A loop is not copied, as it would run twice."""
+    for node in walk([root], lambda x: x in _copies or isinstance(x, Part)):
+        if isinstance(node, Part):
+            _copies[node] = None
+        elif node not in _copies:
             operands = [_copies[x] or x for x in node.operands]
             copy = _unabsorbed(build.rebuild(node, operands))
             _copies[node] = None if copy is node else copy

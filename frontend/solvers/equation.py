@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from derivant.expressions import functions as fn
 from derivant.expressions.errors import DerivantError
 from derivant.expressions.index import identity
 from derivant.optimize.sparsity import is_diagonal
-from derivant.solvers.linear_systems import is_sparse, spsolve
+from derivant.solvers.square_matrices import solver_of
 from derivant.tensor import Tensor, as_tensor
 
 Function = Callable[..., Any]
@@ -29,17 +30,24 @@ class Equation:
     unknown: Node
     parameters: tuple[Node, ...]
 
+    @cached_property
+    def _slope(self) -> Node:
+        return delta.jacobians(self.residual, [self.unknown])[0]
+
+    @cached_property
+    def is_elementwise(self) -> bool:
+        """Whether each entry of the residual depends only on that of the unknown."""
+        return is_diagonal(self._slope)
+
     def correction(self, error: Node) -> Node:
         """The change of the unknown that cancels `error` in the residual, to first order."""
-        x = self.unknown
-        (slope,) = delta.jacobians(self.residual, [x])
-        if is_diagonal(slope):
+        x, slope = self.unknown, self._slope
+        if self.is_elementwise:
             return (
                 -Tensor(error) / Tensor(build.gather(slope, identity(x.shape) * 2, x.shape))
             ).node
         matrix, vector = layout.reshape(slope, (x.size, x.size)), layout.reshape(error, (x.size,))
-        solve: Any = spsolve if is_sparse(matrix) else np.linalg.solve
-        return layout.reshape(solve(Tensor(matrix), -Tensor(vector)).node, x.shape)
+        return layout.reshape(solver_of(Tensor(matrix))(-Tensor(vector)).node, x.shape)
 
     def sensitivity(self, moves: Node) -> Node:
         """How far the residual goes if the unknown makes `moves` and each operation errs by 1.

@@ -1,73 +1,43 @@
-"""`least_squares` and `curve_fit` as a compiled loop: Levenberg-Marquardt in a trust region.
-
-An unknown that the gradient presses against its bound is held there. The loop goes on past the
-user's tolerances, to rounding, since the derivative is that of the exact minimum.
-"""
+"""`least_squares` and `curve_fit`, with SciPy's signatures and results."""
 
 import inspect
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any
 
 from derivant import tracing
 from derivant.numpy_api.registry import np
-from derivant.solvers.ode.system import real
 from derivant.solvers.searching import (
     Residual,
-    chosen,
     insist,
-    norm,
-    quiet_solver,
+    insist_solved,
     refuse,
-    unknowns,
 )
-from derivant.transforms.while_loops import traced_while
+from derivant.solvers.trust_region import Tolerances, minimum, symmetric_solver
+from derivant.solvers.values import is_finite, real
+from derivant.tensor import Tensor
+from derivant.transforms.derivatives import vmap
 
 Function = Callable[..., Any]
 
 _UNBOUNDED = (-np.inf, np.inf)
 
 
-class _Point(NamedTuple):
-    x: Any
-    cost: Any
-    gradient: Any
-    gram: Any
+def _logarithmic(z: Any) -> Any:
+    return np.where(z < 1e-4, 1 - z / 2 + z * z / 3 - z**3 / 4, np.log1p(z) / np.maximum(z, 1e-5))
 
 
-class _Fit(NamedTuple):
-    point: _Point
-    scales: Any
-    radius: Any
-    calls: Any
-    status: Any
-    is_finished: Any
+def _angular(z: Any) -> Any:
+    return np.where(z < 1e-4, 1 - z * z / 3, np.arctan(z) / np.maximum(z, 1e-5))
 
 
-def _symmetric_solver(matrix: Any) -> Function:
-    """The matrix is scaled to a unit diagonal, and kept just clear of singular."""
-    size = np.sqrt(np.where(np.diag(matrix) > 0, np.diag(matrix), 1))
-    solve = quiet_solver(matrix / size / size[:, None] + 1e-15 * len(size) * np.eye(len(size)))
-    return lambda vector: solve(vector / size) / size
-
-
-def _step_within(gram: Any, gradient: Any, radius: Any) -> Any:
-    """The least damping that keeps the step within the radius, by Newton's method from 0."""
-
-    def damped(state: tuple) -> tuple:
-        _, damping, count = state
-        solve = _symmetric_solver(gram + damping * np.eye(len(gram)))
-        step = -solve(gradient)
-        return (
-            step,
-            damping + (norm(step) / radius - 1) * (step @ step) / (step @ solve(step)),
-            count + 1,
-        )
-
-    def is_long(state: tuple) -> Any:
-        return (norm(state[0]) > 1.02 * radius) & (state[2] < 40)
-
-    return traced_while(is_long, damped, (np.full_like(gradient, np.inf), 0.0, 0))[0]
+# For SciPy's rho(z) of a squared residual z: rho / z, and the curvature of rho / 2 by the residual.
+_LOSSES: dict[str, tuple[Function, Function]] = {
+    "soft_l1": (lambda z: 2 / (np.sqrt(1 + z) + 1), lambda z: (1 + z) ** -1.5),
+    "huber": (lambda z: 1 - (1 - np.maximum(z, 1) ** -0.5) ** 2, lambda z: 1.0 * (z <= 1)),
+    "cauchy": (_logarithmic, lambda z: (1 - z) / (1 + z) ** 2),
+    "arctan": (_angular, lambda z: (1 - 3 * z * z) / (1 + z * z) ** 2),
+}
 
 
 def _limits(bounds: Any) -> list:
@@ -98,102 +68,47 @@ def least_squares(
     workers: Any = None,
 ) -> SimpleNamespace:
     """The exact Jacobian replaces `jac`, and the options for differences and for linear algebra."""
-    unknown_method, is_lm = method not in ("trf", "lm"), method == "lm"
-    refuse("optimize.least_squares", method=unknown_method, loss=loss != "linear")
-    refuse("optimize.least_squares", verbose=verbose, callback=callback)
-    x0 = unknowns(x0)
+    is_lm, is_robust = method == "lm", loss in _LOSSES
+    refuse("optimize.least_squares", method=method not in ("trf", "lm"), verbose=verbose)
+    refuse("optimize.least_squares", loss=not is_robust and loss != "linear", callback=callback)
+    if is_lm and is_robust:
+        raise ValueError("method='lm' supports only 'linear' loss function.")
+    x0 = real(x0).ravel()
     low, high = (np.broadcast_to(limit, x0.shape) for limit in _limits(bounds))
     insist(low < high, ValueError("Each lower bound must be strictly less than each upper bound."))
-    insist((low <= x0) & (x0 <= high), ValueError("Initial guess is outside of provided bounds"))
+    is_inside = np.all((low <= x0) & (x0 <= high))
+    insist_solved(is_inside, ValueError("Initial guess is outside of provided bounds"))
     if is_lm:
         insist(np.isinf(low) & np.isinf(high), ValueError("Method 'lm' doesn't support bounds."))
-    f = Residual(lambda x: tracing.call(fun, x, *args, **kwargs or {}), x0, (), is_square=False)
-    ftol, xtol, gtol = (0 if tol is None else tol for tol in (ftol, xtol, gtol))
+    plain = Residual(lambda x: tracing.call(fun, x, *args, **kwargs or {}), x0, (), is_square=False)
+
+    def tempered(x: Any) -> Any:
+        """Residuals whose sum of squares is the robust cost."""
+        return plain(x) * np.sqrt(_LOSSES[loss][0]((plain(x) / f_scale) ** 2))
+
+    f = Residual(tempered, x0, (), is_square=False) if is_robust else plain
     adapts = isinstance(x_scale, str) or (x_scale is None and is_lm)
-
-    def measured(x: Any) -> _Point:
-        r, J = f(x), f.jacobian(x)
-        return _Point(x, r @ r / 2, r @ J, J.T @ J)
-
-    def free_at(point: _Point) -> Any:
-        return ~np.where(
-            point.gradient > 0, point.x <= low, (point.x >= high) & (point.gradient < 0)
-        )
-
-    def step(old: _Fit) -> _Fit:
-        here, is_free = old.point, free_at(old.point)
-        weights = np.where(is_free, 1 / old.scales, 0)
-        gram, gradient = here.gram * weights * weights[:, None], here.gradient * weights
-        wanted = here.x + _step_within(gram, gradient, old.radius) * weights
-        there = measured(np.clip(wanted, low, high))
-        move, length = there.x - here.x, norm((wanted - here.x) * old.scales)
-        gain, promise = here.cost - there.cost, -move @ (here.gradient + here.gram @ move / 2)
-        is_usable = (gain > 0) & np.all(np.isfinite(there.gram))
-        ratio = np.where(is_usable & (promise > 0), gain / promise, 0)
-        if is_lm:
-            slope = move @ here.gradient
-            # MINPACK's rule: towards the least of a parabola through the two costs.
-            share = np.where(gain >= 0, 0.5, slope / (slope + gain) / 2)
-            share = np.where((share > 0.1) & (gain > -99 * here.cost), share, 0.1)
-            radius = np.where(old.calls == 1, np.minimum(old.radius, length), old.radius)
-            shrunk = share * np.minimum(radius, 10 * length)
-            radius = np.where((ratio > 0.75) | (length < 0.9 * radius), 2 * length, radius)
-        else:
-            shrunk, grows = length / 4, (ratio > 0.75) & (length > 0.95 * old.radius)
-            radius = np.where(grows, 2 * old.radius, old.radius)
-        point = _Point(*chosen(is_usable, there, here))
-        is_level = (gain < ftol * here.cost) & (ratio > 0.25)
-        is_short = norm(wanted - here.x) < xtol * (xtol + norm(here.x))
-        is_flat = np.max(abs(np.where(is_free, here.gradient, 0))) < gtol
-        is_finished = (length <= 1e-13 * norm(here.x * old.scales)) | (
-            np.all(wanted == there.x) & (abs(promise) <= 1e-15 * here.cost)
-        )
-        status = np.select([is_flat, is_level, is_short | is_finished], [1, 2, 3], 0)
-        return _Fit(
-            point,
-            np.maximum(old.scales, np.sqrt(np.diag(point.gram))) if adapts else old.scales,
-            np.where(ratio < 0.25, shrunk, radius),
-            old.calls + 1,
-            np.where(old.status == 0, status, old.status),
-            is_finished | np.isnan(length),
-        )
-
-    first = measured(x0)
-    columns = np.sqrt(np.diag(first.gram))
-    scales = 1 / real(1 if x_scale is None or adapts else x_scale) + np.zeros(x0.shape)
-    scales = np.where(adapts & (columns > 0), columns, scales)
-    radius = np.where(norm(x0 * scales) == 0, 1, norm(x0 * scales)) * (100 if is_lm else 1)
-    most_calls = max_nfev or 200 * (x0.size + 1)
-    end = traced_while(
-        lambda fit: ~fit.is_finished & (fit.calls < most_calls),
-        step,
-        _Fit(first, scales, radius, 1, 0, False),
+    tolerances = Tolerances(*[0 if tol is None else tol for tol in (ftol, xtol, gtol)])
+    x, side, status, calls = minimum(
+        *(f, np.where(is_inside, x0, np.nan), low, high, tolerances),
+        scales=None if adapts else 1 / real(1 if x_scale is None else x_scale),
+        most_calls=max_nfev or 200 * (x0.size + 1),
+        is_minpack=is_lm,
     )
-    last, is_free = end.point, free_at(end.point)
-    status = np.where(np.isfinite(last.cost), end.status, 0)
-    # A search can also stall at a kink or at the edge of the function's domain.
-    columns = np.sqrt(np.diag(last.gram))
-    noise = 1e-4 * np.sqrt(last.cost) + 1e-10 * norm(columns * last.x)
-    is_stationary = np.all(~is_free | (abs(last.gradient) <= columns * noise))
-    side = np.where(is_free, 0, np.where(last.gradient > 0, -1, 1))
-    x = f.minimum(
-        last.x,
-        status > 0,
-        is_stationary,
-        is_free,
-        np.where(side < 0, low, np.where(is_free, 0, high)),
-    )
-    r, J = f(x), f.jacobian(x)
+    J, gradient = plain.jacobian(x), f(x) @ f.jacobian(x)
+    if is_robust:
+        curvature = _LOSSES[loss][1]((plain(x) / f_scale) ** 2)
+        J = np.sqrt(np.maximum(curvature, np.finfo(float).eps))[:, None] * J
     return SimpleNamespace(
         x=x,
-        cost=r @ r / 2,
-        fun=r,
-        jac=J,
-        grad=r @ J,
-        optimality=np.max(abs(np.where(is_free, r @ J, 0))),
+        cost=f(x) @ f(x) / 2,
+        fun=plain(x),
+        jac=Tensor(J.node, sparse=jac_sparsity is not None),
+        grad=gradient,
+        optimality=np.max(abs(np.where(side == 0, gradient, 0))),
         active_mask=side,
-        nfev=end.calls,
-        njev=end.calls,
+        nfev=calls,
+        njev=calls,
         status=status,
         success=status > 0,
     )
@@ -227,7 +142,7 @@ def curve_fit(
     xdata = real(xdata) if is_array else xdata
     if check_finite is None or check_finite:
         for data in (ydata, xdata)[: 1 + is_array]:
-            insist(np.isfinite(data), ValueError("array must not contain infs or NaNs"))
+            insist_solved(is_finite(data), ValueError("array must not contain infs or NaNs"))
     if p0 is None:
         kinds = [p.kind for p in inspect.signature(f).parameters.values()]
         count = sum(kind <= inspect.Parameter.POSITIONAL_OR_KEYWORD for kind in kinds) - 1
@@ -246,10 +161,9 @@ def curve_fit(
     found = least_squares(
         misfit, p0, bounds=bounds, method=method or ("lm" if is_open else "trf"), **options
     )
-    insist(found.success, RuntimeError("Optimal parameters not found."))
-    (rows, count), gram = found.jac.shape, found.jac.T @ found.jac
-    solve = _symmetric_solver(gram)
-    covariance = np.stack([solve(real(column)) for column in np.eye(count)])
+    insist_solved(found.success, RuntimeError("Optimal parameters not found."))
+    (rows, count), gram = found.jac.shape, found.jac.toarray().T @ found.jac.toarray()
+    covariance = vmap(symmetric_solver(gram))(real(np.eye(count)))
     # SciPy reports a covariance that the data do not determine as infinite.
     is_known = np.all((np.diag(covariance) * np.diag(gram) < 1e13) & (np.diag(gram) > 0))
     if not absolute_sigma:
@@ -257,4 +171,4 @@ def curve_fit(
             covariance * 2 * found.cost / max(rows - count, 1),
             is_known & (rows > count),
         )
-    return found.x, np.where(is_known, covariance, np.inf)
+    return found.x, np.where(is_known | ~found.success, covariance, np.inf)

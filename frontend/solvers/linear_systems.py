@@ -20,7 +20,7 @@ def is_sparse(matrix: Node) -> bool:
     """Whether its terms leave out enough of a large matrix, at places known while tracing."""
     parts = terms.terms_of(matrix)
     is_thin = _SPARSITY * terms.entries(parts) <= matrix.size
-    return matrix.shape[0] >= _LEAST_SPARSE_ROWS and is_thin and all(x.is_static for x in parts)
+    return min(matrix.shape) >= _LEAST_SPARSE_ROWS and is_thin and all(x.is_static for x in parts)
 
 
 class Factors:

@@ -20,8 +20,8 @@ from derivant.computations.open_loops import stop_when_false
 from derivant.expressions import functions as fn
 from derivant.numpy_api.registry import np
 from derivant.solvers.equation import traced_call
-from derivant.solvers.ode.system import real
 from derivant.solvers.searching import insist, refuse
+from derivant.solvers.values import real
 from derivant.tensor import Tensor
 
 _FLOAT = np.dtype(float)

@@ -7,13 +7,17 @@ import numpy as np
 
 from derivant import tracing
 from derivant.computations import build
+from derivant.computations.nodes import Node
 from derivant.solvers.equation import Equation, as_solution, traced_equation
+from derivant.solvers.values import chosen, is_finite, norm
 from derivant.tensor import Tensor, as_tensor
 from derivant.transforms.control_flow import step_count
 from derivant.transforms.derivatives import floating, reused
 from derivant.transforms.while_loops import traced_while
 
 Function = Callable[..., Any]
+
+_LEAST_SHARE = 2.0**-40
 
 
 def _implicit(residual: Function, _: None, solution: Any, *args: Any) -> Tensor:
@@ -29,6 +33,16 @@ def implicit(residual: Function, solution: Any, *args: Any) -> Any:
     return reused(_implicit, residual, None)(solution, *args)
 
 
+def _is_small(step: Any, x: Any, tolerance: float | None, scale: Any) -> Any:
+    """Whether it is within the tolerance of x, or the rounding errors of `scale`."""
+    eps = float(np.finfo(x.dtype).eps)
+    return step <= (eps**0.5 if tolerance is None else tolerance) * abs(x) + 16 * eps * scale
+
+
+def _is_quiet(x: Any, step: Any, tolerance: float | None) -> Any:
+    return is_finite(x) & _is_small(step, x, tolerance, 1 + np.max(abs(x), initial=0))
+
+
 def _verified(x: Any, step: Any, tolerance: float | None, equation: Equation, values: list) -> Any:
     """x, or NaN unless it solves the equation, given the size of the last step.
 
@@ -36,9 +50,7 @@ def _verified(x: Any, step: Any, tolerance: float | None, equation: Equation, va
     to its own rounding errors, so that a large unknown cannot hide another's failure.
     """
     eps = float(np.finfo(x.dtype).eps)
-    limit = (eps**0.5 if tolerance is None else tolerance) * abs(x)
-    is_settled = step <= limit + 16 * eps * abs(x)
-    is_quiet = np.isfinite(x) & (step <= limit + 16 * eps * (1 + np.max(abs(x), initial=0)))
+    is_settled = _is_small(step, x, tolerance, abs(x))
     margin = eps**0.6
     moves = abs(x) + np.where(is_settled, step, 0) / eps**0.75
     noise = equation.sensitivity(moves.node)
@@ -51,7 +63,54 @@ def _verified(x: Any, step: Any, tolerance: float | None, equation: Equation, va
 
     rounded = np.where(is_settled, x, 0)
     found = np.where(np.all(is_settled) | holds(x), x, np.where(holds(rounded), rounded, np.nan))
-    return np.where(np.all(is_quiet), found, np.nan)
+    return np.where(np.all(_is_quiet(x, step, tolerance)), found, np.nan)
+
+
+class _Iteration:
+    """Moving x by `change` until that is `negligible`. Each way gives x and the last move."""
+
+    def __init__(
+        self, equation: Equation, values: list, change: Node, steps: int, negligible: float
+    ) -> None:
+        self.equation, self.values, self.change = equation, values, change
+        self.steps, self.negligible = steps, negligible
+
+    def _at(self, x: Any) -> tuple[Any, Any]:
+        """The residual, and the move."""
+        nodes = self.equation.residual, self.change
+        error, move = (Tensor(self.equation.at(y, x.node, self.values)) for y in nodes)
+        return error, np.where(np.all(error == 0), 0, move)
+
+    def plain(self, start: Any) -> tuple:
+        def goes_on(carry: tuple) -> Any:
+            x, move, count = carry
+            return (count < self.steps) & np.any(abs(move) > self.negligible * abs(x))
+
+        def step(carry: tuple) -> tuple:
+            move = self._at(carry[0])[1]
+            return carry[0] + move, move, carry[2] + 1
+
+        return traced_while(goes_on, step, (start, start + np.inf, 0))[:2]
+
+    def damped(self, start: Any, is_wanted: Any) -> tuple:
+        """Each move is halved until the residual falls; entry by entry, if they are independent."""
+        size = abs if self.equation.is_elementwise else norm
+
+        def goes_on(carry: list) -> Any:
+            x, move, error, share, count = carry
+            is_moving = (abs(move) > self.negligible * abs(x)) | (error == np.inf)
+            return is_wanted & np.any(is_moving & (count < self.steps) & (share > _LEAST_SHARE))
+
+        def step(carry: list) -> list:
+            x, move, before, share, count = carry
+            error, onward = self._at(trial := x + share * move)
+            taken = trial, onward, size(error), np.ones_like(share), count + 1
+            return chosen(size(error) < before, taken, (x, move, before, share / 2, count))
+
+        zeros = np.zeros_like(size(start))
+        first = [start, np.zeros_like(start), zeros + np.inf, zeros + 1, zeros]
+        x, move, error, *_ = traced_while(goes_on, step, first)
+        return np.where(error < np.inf, x + move, np.nan), move
 
 
 def _solve(f: Function, settings: tuple[bool, int, float | None], guess: Any, *args: Any) -> Tensor:
@@ -66,19 +125,14 @@ def _solve(f: Function, settings: tuple[bool, int, float | None], guess: Any, *a
     # Newton's next step would be about the square of the last.
     eps = float(np.finfo(change.dtype).eps)
     negligible = min(eps**0.75 if is_newton else eps, np.inf if tolerance is None else tolerance)
-
-    def goes_on(carry: tuple) -> Any:
-        x, move, count = carry
-        return (count < steps) & np.any(abs(move) > negligible * abs(x))
-
-    def step(carry: tuple) -> tuple:
-        x, _, count = carry
-        error, move = (Tensor(equation.at(y, x.node, values)) for y in (equation.residual, change))
-        move = np.where(np.all(error == 0), 0, move)  # type: ignore[assignment]
-        return x + move, move, count + 1
-
-    start: Any = Tensor(build.cast(floating(guess), change.dtype))
-    x, last, _ = traced_while(goes_on, step, (start, start + np.inf, 0))
+    iteration = _Iteration(equation, values, change, steps, negligible)
+    start = Tensor(build.cast(floating(guess), change.dtype))
+    x, last = iteration.plain(start)
+    if is_newton:
+        # Full steps come first, as they also cross a local minimum of the residual.
+        is_lost = ~(_is_quiet(x, abs(last), tolerance) & is_finite(np.max(abs(x), initial=0)))
+        is_lost = is_lost if equation.is_elementwise else np.any(is_lost)
+        x, last = chosen(is_lost, iteration.damped(start, np.any(is_lost)), (x, last))
     found = _verified(x, abs(last), tolerance, equation, values)
     return as_solution(found.node, equation, values)
 
@@ -88,7 +142,8 @@ def root(
 ) -> Any:
     """The x near `guess` with `residual(x, *args) == 0`, by up to `steps` Newton steps.
 
-    It is NaN unless the last step is within the relative `tolerance` (by default, half the digits).
+    If those fail, it starts again with damped ones. It is NaN unless the last step is within the
+    relative `tolerance` (by default, half the digits).
     """
     return reused(_solve, residual, (True, step_count(steps, "steps"), tolerance))(guess, *args)
 

@@ -6,13 +6,14 @@ from typing import Any
 
 from derivant import tracing, trees
 from derivant.tracing.repetition import made_inside
-lazy from derivant.solvers import fits, linear_systems, quadrature, scalar_roots, systems
+lazy from derivant.solvers import fits, krylov, linear_systems, quadrature, scalar_roots, systems
 lazy from derivant.solvers.ode import ivp
 
 Function = Callable[..., Any]
 
 _SOLVERS: dict[str, Callable[[], Function]] = {
     "scipy.linalg.solve_banded": lambda: linear_systems.solve_banded,
+    "scipy.sparse.linalg.cg": lambda: krylov.cg,
     "scipy.sparse.linalg.factorized": lambda: linear_systems.factorized,
     "scipy.sparse.linalg.splu": lambda: linear_systems.splu,
     "scipy.sparse.linalg.spsolve": lambda: linear_systems.spsolve,

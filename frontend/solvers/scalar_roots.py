@@ -14,8 +14,8 @@ from typing import Any
 from derivant import tracing
 from derivant.numpy_api.registry import np
 from derivant.solvers.equation import traced_call
-from derivant.solvers.ode.system import real
-from derivant.solvers.searching import Residual, chosen, insist, refuse
+from derivant.solvers.searching import Residual, insist, insist_solved, refuse
+from derivant.solvers.values import chosen, real
 from derivant.transforms.while_loops import traced_while
 
 Function = Callable[..., Any]
@@ -39,7 +39,7 @@ class RootResults:
 
 def _reported(results: RootResults, full_output: bool, disp: bool) -> Any:
     if disp:
-        insist(results.converged, RuntimeError(f"{results.method} failed to converge."))
+        insist_solved(results.converged, RuntimeError(f"{results.method} failed to converge."))
     return (results.root, results) if full_output else results.root
 
 
@@ -100,7 +100,8 @@ def _in_bracket(
     a, b = real(a).reshape(()), real(b).reshape(())
     residual = Residual(f, a, args if isinstance(args, tuple) else (args,))
     ends = np.stack([residual(a), residual(b)])
-    insist(~(np.prod(np.sign(ends)) > 0), ValueError("f(a) and f(b) must have different signs"))
+    is_bracket = ~(np.prod(np.sign(ends)) > 0)
+    insist_solved(is_bracket, ValueError("f(a) and f(b) must have different signs"))
 
     def tolerance(x: Any) -> Any:
         return xtol + rtol * abs(x)
@@ -109,8 +110,9 @@ def _in_bracket(
     is_number = ~np.isnan(error) & ~np.any(np.isnan(ends))
     # A bracket also closes on a jump, where the equation says nothing of the derivative.
     explained = 100 * abs(residual.slope(x)) * tolerance(x) + 1e-9 * np.min(abs(ends))
-    root = residual.crossing(x, is_closed & is_number, abs(error) <= explained)
-    return RootResults(root, is_closed & is_number, count + 1, count + 2, method), is_number
+    is_found = is_closed & is_number & is_bracket
+    root = residual.crossing(x, is_found, abs(error) <= explained)
+    return RootResults(root, is_found, count + 1, count + 2, method), is_number
 
 
 def bracketing(method: str) -> Function:
@@ -128,7 +130,7 @@ def bracketing(method: str) -> Function:
         disp: bool = True,
     ) -> Any:
         results, is_number = _in_bracket(method, f, a, b, args, xtol, rtol, maxiter)
-        insist(is_number, ValueError("The function value is NaN; solver cannot continue."))
+        insist_solved(is_number, ValueError("The function value is NaN; solver cannot continue."))
         return _reported(results, full_output, disp)
 
     return search
@@ -226,7 +228,7 @@ def newton(
     x, converged, is_flat, count = _iterated(advance, start, is_close, maxiter)
     root = f.root(x, converged)
     if is_many:
-        insist(np.any(converged | is_flat), RuntimeError("all failed to converge"))
+        insist_solved(np.any(converged | is_flat), RuntimeError("all failed to converge"))
         return _ArrayResults(root, converged, is_flat) if full_output else root
     calls = {"secant": count + 1, "newton": 2 * count, "halley": 3 * count}[method]
     return _reported(RootResults(root, converged, count, calls, method), full_output, disp)

@@ -6,21 +6,27 @@ from functools import cached_property
 from typing import Any
 
 from derivant.arrays.assumptions import require
-from derivant.arrays.records import INDICES, Untraceable
+from derivant.arrays.records import Untraceable, in_batch
 from derivant.computations import build, delta
-from derivant.computations.nodes import Node
+from derivant.computations.nodes import Custom, Node, SolverRule
 from derivant.numpy_api.registry import np
-from derivant.solvers.equation import as_solution, closed_equation, traced_equation
-from derivant.solvers.ode.stage_matrix import solver_of
-from derivant.solvers.ode.system import real, without_doubts
+from derivant.solvers.equation import closed_equation, traced_equation
+from derivant.solvers.linear_systems import is_sparse
+from derivant.solvers.values import frozen, real, termwise, without_doubts
 from derivant.tensor import Tensor, as_tensor
 
-# Each step inverts a dense matrix.
-_MOST_UNKNOWNS = 500
+# With more, the dense matrices of each step would take seconds.
+_MOST_DENSE_UNKNOWNS = 2000
 
 
 def insist(condition: Any, error: Exception) -> None:
     require(as_tensor(condition).node, error)
+
+
+def insist_solved(condition: Any, error: Exception) -> None:
+    """In a batch nothing is raised, and the member that fails has NaN for its result."""
+    if not in_batch.get():
+        insist(condition, error)
 
 
 def refuse(solver: str, **options: Any) -> None:
@@ -30,30 +36,6 @@ def refuse(solver: str, **options: Any) -> None:
             f"SciPy's {solver} is not compiled with this `{name}`.",
             "Leave the option out, or call the solver through dv.external.",
         )
-
-
-def chosen(condition: Any, if_true: Sequence, if_false: Sequence) -> list:
-    return [np.where(condition, a, b) for a, b in zip(if_true, if_false, strict=True)]
-
-
-def norm(x: Any, axis: int | None = None) -> Any:
-    return np.sqrt(np.sum(x * x, axis))
-
-
-def unknowns(guess: Any) -> Any:
-    x = real(guess).ravel()
-    if x.size > _MOST_UNKNOWNS:
-        raise Untraceable(
-            f"Roots and fits are compiled for up to {_MOST_UNKNOWNS} unknowns, not {x.size}.",
-            "Call SciPy's solver outside, with jac=dv.jacobian(f, sparse=True).",
-        )
-    return x
-
-
-def quiet_solver(matrix: Any) -> Callable[[Any], Any]:
-    """A singular matrix gives infinities, which a search takes as a step that is too long."""
-    with INDICES.collecting():
-        return solver_of(matrix)
 
 
 class Residual:
@@ -78,8 +60,26 @@ class Residual:
     def _jacobian(self) -> Node:
         return without_doubts(delta.jacobians(self._equation.residual, [self._equation.unknown]))[0]
 
+    @cached_property
+    def is_sparse(self) -> bool:
+        count = self._equation.unknown.size
+        if not (found := is_sparse(self._jacobian)) and count > _MOST_DENSE_UNKNOWNS:
+            raise Untraceable(
+                f"Roots and fits with a dense Jacobian are compiled for up to "
+                f"{_MOST_DENSE_UNKNOWNS} unknowns, not {count}.",
+                "Call SciPy's solver outside, with jac=dv.jacobian(f).",
+            )
+        return found
+
     def jacobian(self, x: Any) -> Any:
         return self._at(self._jacobian, x)
+
+    def entrywise(self, function: Callable, jacobian: Any) -> Any:
+        """For estimates of size: terms of a sparse one that share an entry count apart."""
+        return termwise(function, jacobian) if self.is_sparse else function(jacobian)
+
+    def column_norms(self, jacobian: Any) -> Any:
+        return np.sqrt(np.sum(self.entrywise(np.square, jacobian), 0))
 
     def _solution(self, error: Any, x: Any, found: Any, is_smooth: Any, others: dict) -> Any:
         """x, with the derivatives that error == 0 implies. `others` fill its placeholders."""
@@ -91,7 +91,8 @@ class Residual:
             self._equation, residual=(error * Tensor(gate)).node, parameters=parameters
         )
         values = [*self._values, *others.values()]
-        return as_solution(np.where(found, x, np.nan).node, equation, values)
+        x = frozen(np.where(found, x, np.nan))
+        return Tensor(Custom((x.node, *values), SolverRule(equation)))
 
     def root(self, x: Any, found: Any) -> Any:
         """x with its derivatives, or NaN."""

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from derivant import optimize, tracing, trees
-from derivant.arrays.records import INDICES
+from derivant.arrays.records import INDICES, in_batch
 from derivant.backends.memory import POOL
 from derivant.calling.compiled import Compiled, recent
 from derivant.computations import batching, build, delta, layout
@@ -297,7 +297,7 @@ def _vmap(f: Function, in_axes: Any, out_axes: Any, /, *args: Any, **kwargs: Any
             "Check in_axes; None marks an argument that all rows share.",
         )
     args, kwargs = trees.unflatten(form, leaves, tracing.stand_in)
-    with tracing.repeated(f), INDICES.collecting() as indices:
+    with tracing.repeated(f), INDICES.collecting() as indices, in_batch.set(True):
         outputs, form = tracing.results(tracing.call(f, *args, **kwargs), f)
     INDICES.add(batching.batch(indices, stacked, sizes[0]))
     rows = [output.node for output in outputs]

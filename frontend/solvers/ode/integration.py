@@ -11,13 +11,12 @@ import numpy as np
 from derivant.computations import build, delta, loops
 from derivant.computations.nodes import Node
 from derivant.computations.open_loops import repeat_while
-from derivant.expressions import functions as fn
 from derivant.expressions.formula import Formula
 from derivant.solvers.ode.steppers import Stepper, Trial
-from derivant.solvers.ode.system import System, real, without_doubts
-from derivant.tensor import Tensor, as_tensor
+from derivant.solvers.ode.system import System
+from derivant.solvers.values import chosen, frozen, is_finite, nodes_of, real, without_doubts
+from derivant.tensor import Tensor
 
-_SAFETY, _LEAST_FACTOR, _MOST_FACTOR = 0.9, 0.2, 10.0
 _BISECTIONS = 50
 
 
@@ -37,31 +36,30 @@ class State(NamedTuple):
 
     t: Any
     taken: Any
-    y: Any
-    rate: Any
+    # The state, then the rows of a `Trial`'s history.
+    rows: Any
     # Its first row is the state before that step, and the others are a `Trial`'s.
     polynomial: Any
     next_size: Any
     was_rejected: Any
     trials: Any
-    # The tangents of `y` and `rate` along one direction, if derivatives are controlled too.
+    # The tangents of `rows` along one direction, if derivatives are controlled too.
     probe: Any
+    notes: Sequence
 
 
-def frozen(value: Any) -> Any:
-    return Tensor(build.apply(fn.stop_gradient, value.node))
+def _packed(state: State) -> list[Node]:
+    return nodes_of([*state[:-1], *state.notes])
+
+
+def _state(nodes: Sequence[Node]) -> State:
+    values: list[Any] = [*map(Tensor, nodes)]
+    cut = len(State._fields) - 1
+    return State._make([*values[:cut], values[cut:]])
 
 
 def _norm(x: Any) -> Any:
     return np.sqrt(np.mean(x * x))
-
-
-def _nodes(values: Sequence[Any]) -> list[Node]:
-    return [as_tensor(value).node for value in values]
-
-
-def _state(nodes: Sequence[Node]) -> State:
-    return State(*map(Tensor, nodes))
 
 
 class Integration:
@@ -80,7 +78,7 @@ class Integration:
             self._direction = {system.placeholder: direction.node}
 
     def _along_probe(self, values: Sequence[Any], given: dict[Node, Node]) -> list[Any]:
-        tangents = without_doubts(delta.tangents(_nodes(values), self._direction | given))
+        tangents = without_doubts(delta.tangents(nodes_of(values), self._direction | given))
         return [frozen(Tensor(tangent)) for tangent in tangents]
 
     def _first_size(self, rate: Any) -> Any:
@@ -98,10 +96,11 @@ class Integration:
     def first(self) -> State:
         start, y0 = self.options.start, self.options.y0
         rate = self.system.rate(start, y0)
-        polynomial = np.stack([y0, *[0 * y0] * self.stepper.degree])
-        probe = np.stack(self._along_probe([y0, rate], {})) if self._direction else np.zeros(0)
+        history, notes = self.stepper.begin(start, y0, rate)
+        rows, polynomial = np.stack([y0, *history]), np.stack([y0, *[0 * y0] * self.stepper.degree])
+        probe = self._along_probe([rows], {})[0] if self._direction else np.zeros(0)
         size = np.maximum(self._first_size(rate), self._least_size(start))
-        return _state(_nodes(State(start, 0.0, y0, rate, polynomial, size, False, 0, probe)))
+        return _state(_packed(State(start, 0.0, rows, polynomial, size, False, 0, probe, notes)))
 
     def _least_size(self, t: Any) -> Any:
         return frozen(10 * np.maximum(abs(t) * 2.0**-52, 1e-300))
@@ -116,38 +115,32 @@ class Integration:
         scale = self.options.atol + self.options.rtol * np.maximum(abs(before), abs(after))
         return frozen(_norm(np.where(error == 0, 0.0, error / scale)))
 
-    def _trial(self, state: State, h: Any) -> tuple[Trial, Any, Any]:
-        """The step, its error relative to the tolerance, and the probe after it."""
-        trial = self.stepper.step(self.system, state.t, state.y, state.rate, h)
-        error = self._error(trial.error, state.y, trial.y)
+    def _trial(self, state: State, h: Any) -> tuple[Trial, list, Any]:
+        """The step, its errors relative to the tolerance, and the probe after it."""
+        y, *history = state.rows
+        trial = self.stepper.step(state.t, y, history, state.notes, h)
+        errors = [self._error(error, y, trial.y) for error in trial.errors]
         if not self._direction:
-            return trial, error, state.probe
-        given = dict(zip(_nodes([state.y, state.rate]), _nodes(state.probe)))
-        y, rate, deviation = self._along_probe(trial[:3], given)
-        own = self._error(deviation, state.probe[0], y)
-        return trial, np.where(own > error, own, error), np.stack([y, rate])
+            return trial, errors, state.probe
+        given = {state.rows.node: state.probe.node}
+        *deviations, probe = self._along_probe([*trial.errors, trial.rows], given)
+        own = [self._error(deviation, state.probe[0], probe[0]) for deviation in deviations]
+        return trial, [np.where(a > b, a, b) for a, b in zip(own, errors)], probe
 
     def _advanced(self, state: State) -> State:
         left = frozen(self.options.end - state.t)
         size = np.minimum(state.next_size, frozen(self.options.max_step))
         is_last = size >= abs(left)
         h = np.where(is_last, left, self.sign * size)
-        trial, error, probe = self._trial(state, h)
-        ideal = _SAFETY * error ** (-1 / (self.stepper.error_order + 1))
-        is_accepted = error < 1
-        growth = np.minimum(ideal, np.where(state.was_rejected, 1.0, _MOST_FACTOR))
-        next_size = abs(h) * np.where(is_accepted, growth, np.fmax(ideal, _LEAST_FACTOR))
+        trial, errors, probe = self._trial(state, h)
+        is_accepted, factor, notes = self.stepper.judge(errors, trial.notes, state.was_rejected)
         # The last step lands on the end exactly, and its time keeps the derivative of the others'.
         t = np.where(is_last, frozen(self.options.end) + (state.t - frozen(state.t)), state.t + h)
-        next_size = np.where(is_accepted, np.maximum(next_size, self._least_size(t)), next_size)
-        accepted = t, h, trial.y, trial.rate, np.stack([state.y, *trial.polynomial])
-        t, taken, y, rate, polynomial = (
-            np.where(is_accepted, *pair) for pair in zip(accepted, state)
-        )
-        probe = np.where(is_accepted, probe, state.probe)
-        return State(
-            t, taken, y, rate, polynomial, next_size, ~is_accepted, state.trials + 1, probe
-        )
+        next_size = np.maximum(abs(h) * factor, np.where(is_accepted, self._least_size(t), 0.0))
+        accepted = t, h, trial.rows, np.stack([state.rows[0], *trial.polynomial]), probe
+        t, taken, rows, polynomial, probe = chosen(is_accepted, accepted, [*state[:4], state.probe])
+        trials = state.trials + 1
+        return State(t, taken, rows, polynomial, next_size, ~is_accepted, trials, probe, notes)
 
     def until(self, has_arrived: Callable[[State], Any], state: State) -> State:
         """Take steps, at least one, until that holds or the integration ends or fails."""
@@ -158,7 +151,7 @@ class Integration:
             return Formula((~(is_done | self._has_ended(state) | self.has_failed(state))).node)
 
         return _state(
-            repeat_while(goes_on, lambda x: _nodes(self._advanced(_state(x))), _nodes(state))
+            repeat_while(goes_on, lambda x: _packed(self._advanced(_state(x))), _packed(state))
         )
 
     def value_at(self, state: State, time: Any) -> Any:
@@ -169,6 +162,11 @@ class Integration:
             value = value * fraction + state.polynomial[k]
         return value
 
+    def unless(self, is_lost: Any, value: Any) -> Any:
+        """The value; or NaN, which is then also its derivative by each parameter."""
+        lost = np.nan * np.sum(np.append(Tensor(self.system.placeholder), 1.0))
+        return value + np.where(is_lost, lost, 0.0)
+
     def at_times(self, times: Any) -> tuple[State, Any]:
         """The state at the end, and a row for each time. Past a failure the rows are NaN."""
 
@@ -176,29 +174,32 @@ class Integration:
             time, target = map(Tensor, rows)
             state = self.until(lambda state: self.sign * (state.t - target) >= 0, _state(carries))
             is_lost = self.has_failed(state) & (self.sign * (state.t - time) < 0)
-            return _nodes(state), _nodes(
-                [self.value_at(state, time) * np.where(is_lost, np.nan, 1)]
-            )
+            return _packed(state), nodes_of([self.unless(is_lost, self.value_at(state, time))])
 
-        stacks = _nodes([times, frozen(real(np.append(times[:-1], self.options.end)))])
-        *carries, values = loops.scan(reach, _nodes(self.first()), stacks, len(times))
+        stacks = nodes_of([times, frozen(real(np.append(times[:-1], self.options.end)))])
+        *carries, values = loops.scan(reach, _packed(self.first()), stacks, len(times))
         return _state(carries), Tensor(values)
 
-    def to_event(self, directions: dict[int, float]) -> tuple[State, Any, Any]:
-        """Up to the first zero of one of these events: the state, its time, and which it is.
+    def to_event(self, directions: dict[int, float], count: int) -> tuple[State, Any, Any]:
+        """Up to the `count`-th zero of these events: the state, its time, and which event it is.
 
         If there is none, the time is the end and the event is -1.
         """
 
         def crosses(k: int, state: State) -> Any:
             before = self.system.event(k, state.t - state.taken, state.polynomial[0])
-            after = self.system.event(k, state.t, state.y)
+            after = self.system.event(k, state.t, state.rows[0])
             rises, falls = (before <= 0) & (after >= 0), (before >= 0) & (after <= 0)
-            return (rises & (directions[k] >= 0)) | (falls & (directions[k] <= 0))
+            is_wanted = (rises & (directions[k] >= 0)) | (falls & (directions[k] <= 0))
+            return is_wanted & (state.taken != 0)
 
-        state = self.until(
-            lambda x: np.stack([crosses(k, x) for k in directions]).any(), self.first()
-        )
+        def to_next(carries: list[Node], _: list[Node]) -> tuple[list[Node], list[Node]]:
+            # A step of length 0 has no zero, and makes `until` take another.
+            state = _state(carries)._replace(taken=real(0.0))
+            state = self.until(lambda x: np.stack([crosses(k, x) for k in directions]).any(), state)
+            return _packed(state), []
+
+        state = _state(loops.scan(to_next, _packed(self.first()), [], count))
         time, which = self.options.end, -1
         for k in directions:
             zero = self._zero(k, state)
@@ -215,10 +216,10 @@ class Integration:
         def halve(carries: list[Node], _: list[Node]) -> tuple[list[Node], list[Node]]:
             low, width = Tensor(carries[0]), Tensor(carries[1]) / 2
             is_beyond = frozen(event(low + width) * np.sign(event(start))) > 0
-            return _nodes([np.where(is_beyond, low + width, low), width]), []
+            return nodes_of([np.where(is_beyond, low + width, low), width]), []
 
         start = frozen(state.t - state.taken)
-        zero = frozen(Tensor(loops.scan(halve, _nodes([start, state.taken]), [], _BISECTIONS)[0]))
+        zero = frozen(Tensor(loops.scan(halve, nodes_of([start, state.taken]), [], _BISECTIONS)[0]))
         time = build.placeholder((), zero.dtype)
         value = event(Tensor(time)).node
         step = Tensor(value) / Tensor(
@@ -226,5 +227,5 @@ class Integration:
         )
         for _ in range(2):
             move = Tensor(build.rewrite([step.node], replaced={time: zero.node})[0])
-            zero = zero - np.where(np.isfinite(move), move - frozen(move), 0.0)
+            zero = zero - np.where(is_finite(move), move - frozen(move), 0.0)
         return zero

@@ -7,8 +7,8 @@ import numpy as np
 
 from derivant.computations import build, delta
 from derivant.computations.batching import batch
-from derivant.computations.nodes import Custom, Node
-from derivant.solvers.ode.system import without_doubts
+from derivant.computations.nodes import Custom, Node, SolverRule
+from derivant.solvers.values import without_doubts
 from derivant.tensor import Tensor
 
 # With more parameters than this, reverse mode goes back through the steps.
@@ -42,4 +42,4 @@ def with_sensitivities(
         return (Tensor(tangents[0]) @ by_entry).reshape(value.shape).node
 
     (result,) = build.rewrite([value], replaced={placeholder: parameters})
-    return Custom((result, parameters), rule) if parameters.size else result
+    return Custom((result, parameters), SolverRule(rule)) if parameters.size else result

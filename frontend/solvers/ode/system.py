@@ -1,28 +1,25 @@
 """A differential equation as a closed graph of the time, the state and one vector of parameters."""
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from derivant import optimize
-from derivant.computations import build, delta, singular
+from derivant.arrays.records import Untraceable
+from derivant.computations import build, delta
 from derivant.computations.checkpoints import captured
-from derivant.computations.nodes import Node
+from derivant.computations.nodes import Node, walk
 from derivant.expressions.errors import DerivantError
 from derivant.solvers.equation import traced_call
-from derivant.tensor import Tensor, as_tensor
+from derivant.solvers.linear_systems import is_sparse
+from derivant.solvers.square_matrices import differentiated_solver_of
+from derivant.solvers.values import FLOAT, is_finite, real, termwise, without_doubts
+from derivant.tensor import Tensor
 
-FLOAT = np.dtype(np.float64)
-
-
-def real(value: Any) -> Any:
-    return Tensor(build.cast(as_tensor(value).node, FLOAT))
-
-
-def without_doubts(derivatives: Sequence[Node]) -> list[Node]:
-    """A kink that a path meets for an instant does not change the path's derivative."""
-    return singular.unmarked(derivatives)
+# With more, factorising a dense matrix would take seconds for each step.
+_MOST_DENSE_UNKNOWNS = 2000
 
 
 class System:
@@ -58,6 +55,8 @@ class System:
         self._rate, *self._events = outputs[: len(functions)]
         self.settings: list[Any] = [Tensor(x) for x in outputs[len(functions) :]]
         self._outside = {x: x for x in read if unpacked[x] is x}
+        # How many nodes each evaluation of the rate adds to a graph.
+        self.length = len(walk([self._rate], self._outside.__contains__))
 
     def _at(self, nodes: Sequence[Node], t: Tensor, y: Tensor) -> list[Any]:
         given = self._outside | {self._t: t.node, self._y: y.node}
@@ -66,10 +65,39 @@ class System:
     def rate(self, t: Tensor, y: Tensor) -> Any:
         return self._at([self._rate], t, y)[0]
 
-    def slopes(self, t: Tensor, y: Tensor) -> list[Any]:
-        """The rate's derivatives by the time and by the state."""
-        slopes = without_doubts([delta.jacobians(self._rate, [x])[0] for x in (self._t, self._y)])
-        return self._at(slopes, t, y)
+    def _slope(self, x: Node) -> Node:
+        return without_doubts(delta.jacobians(self._rate, [x]))[0]
+
+    def drift(self, t: Tensor, y: Tensor) -> Any:
+        """The rate's derivative by the time."""
+        return self._at([self._slope(self._t)], t, y)[0]
+
+    @cached_property
+    def _jacobian(self) -> Node:
+        return self._slope(self._y)
+
+    @property
+    def is_sparse(self) -> bool:
+        return is_sparse(self._jacobian)
+
+    def stage_solver(
+        self, shift: Any, t: Tensor, y: Tensor, change: Callable = lambda entries: entries
+    ) -> Callable[[Any], Any]:
+        """From b to the x with shift * x - J @ x == b, after a `change` to the Jacobian J."""
+
+        def usable(slopes: Any) -> Any:
+            # Where a square root starts from 0, a short step gets away without its slope.
+            return change(np.where(is_finite(slopes), slopes, 0.0))
+
+        if self.size > _MOST_DENSE_UNKNOWNS and not self.is_sparse:
+            raise Untraceable(
+                f"A stiff system with a dense Jacobian is compiled for up to "
+                f"{_MOST_DENSE_UNKNOWNS} unknowns, not {self.size}.",
+                "Call SciPy's solver outside, with jac=dv.jacobian(f, argnums=1).",
+            )
+        (jacobian,) = self._at([self._jacobian], t, y)
+        jacobian = termwise(usable, jacobian) if self.is_sparse else usable(jacobian)
+        return differentiated_solver_of(np.diag(shift * np.ones(self.size)) - jacobian)
 
     def event(self, k: int, t: Tensor, y: Tensor) -> Any:
         return self._at([self._events[k]], t, y)[0].reshape(())

@@ -83,3 +83,14 @@ def test_dask_arrays_inside_containers_are_cut_into_blocks():
     assert_allclose(dv.sum_blocks(loss, w, data), loss(w, (X, {"y": X[:, 0]})))
     rows = dv.map_blocks(lambda pair: pair[0] @ pair[1], (data[0], w))
     assert_allclose(rows.compute(), X @ w)
+
+
+def test_a_batch_of_solves_spreads_over_blocks():
+    from scipy.integrate import solve_ivp
+
+    def end(rate):
+        return solve_ivp(lambda t, y: -rate * y, (0, 1), [1.0], rtol=1e-9, atol=1e-12).y[0, -1]
+
+    rates = np.linspace(0.1, 2, 20)
+    slopes = dv.map_blocks(dv.vmap(dv.grad(end)), da.from_array(rates, 10))
+    assert_allclose(slopes.compute(), -np.exp(-rates), 1e-7)

@@ -80,3 +80,29 @@ def test_a_singular_matrix_spoils_only_its_own_member(native_backend):
     x = dv.vmap(diffusion)(np.stack([0 * K, K]))
     assert np.isnan(x[0]).all()
     assert_allclose(x[1], diffusion(K))
+
+
+@pytest.mark.parametrize("form", ["sparse", "operator"])
+def test_conjugate_gradients_to_second_order(form, native_backend):
+    from scipy.sparse import diags_array
+    from scipy.sparse.linalg import LinearOperator, cg
+
+    size = 30
+    K = diags_array([-1.0, 2.0, -1.0], offsets=[-1, 0, 1], shape=(size, size))
+    k, load = 1 + np.sin(np.arange(size)) ** 2, np.cos(np.arange(size))
+
+    def solution(k, **options):
+        operator = LinearOperator(K.shape, lambda x: K @ x + k * x, dtype=float)
+        A = K + diags_array(k) if form == "sparse" else operator
+        return cg(A, load, rtol=1e-12, M=diags_array(1 / (2 + k)), **options)
+
+    def everything(k):
+        J, H = dv.jacobian(lambda k: solution(k)[0]), dv.hessian(lambda k: load @ solution(k)[0])
+        return *solution(k), J(k), H(k), *solution(k, maxiter=2)
+
+    x, info, J, H, unfinished, passes = dv.jit(everything)(k)
+    inverse = np.linalg.inv(K.toarray() + np.diag(k))
+    np.testing.assert_allclose(x, inverse @ load)
+    np.testing.assert_allclose(J, -inverse * x, atol=1e-10)
+    np.testing.assert_allclose(H, 2 * inverse * np.outer(x, x), atol=1e-10)
+    assert (info, passes) == (0, 2) and np.isnan(unfinished).all()

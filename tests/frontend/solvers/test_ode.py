@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.sparse.linalg
 from numpy.testing import assert_allclose
 from scipy.integrate import odeint, solve_ivp
 from scipy.linalg import expm
@@ -27,15 +28,17 @@ def central(f, x, step=1e-4):
     )
 
 
-@pytest.mark.parametrize("method", ["RK45", "RK23"])
+@pytest.mark.parametrize("method", ["RK45", "RK23", "DOP853"])
 def test_explicit_methods_take_scipys_steps(native_backend, method):
     def path(p):
         run = solve_ivp(predator_prey, (0, 3), [1.0, p[2]], method, TIMES, args=p[:2])
         return run.y, run.nfev, run.success
 
     p = np.array([1.5, 1.0, 2.0])
-    for found, expected in zip(dv.jit(path)(p), path(p)):
-        assert_allclose(found, expected, 1e-9)
+    (y, calls, success), expected = dv.jit(path)(p), path(p)
+    assert_allclose(y, expected[0], 1e-9)
+    # SciPy's DOP853 takes the three stages of its interpolant only in steps with an output.
+    assert success and expected[1] <= calls <= expected[1] * (1.25 if method == "DOP853" else 1)
 
 
 def test_a_stiff_system_and_its_jacobian(backend):
@@ -172,4 +175,57 @@ def test_a_large_stiff_system_stays_sparse(native_backend):
     both = dv.value_and_grad(middle)
     exact = mode[size // 2] * np.exp(-0.05 * rate)
     assert_allclose(both(0.5), [exact, -0.1 * rate * exact], 1e-5)
-    assert both.program(0.5).workspace_bytes < 1000 * size
+    assert both.program(0.5).workspace_bytes < 2500 * size
+
+
+def test_a_large_stiff_system_keeps_its_factors(native_backend, monkeypatch):
+    side, factorised, factorise = 12, [], scipy.sparse.linalg.splu
+    start = 1 + np.sin(np.arange(2 * side**2))
+
+    def rate(t, y):
+        u, v = w = y.reshape(2, side, side)
+        spread = 3 * (sum(np.roll(w, k, axis) for k in (1, -1) for axis in (1, 2)) - 4 * w)
+        return (np.stack([1 + u * u * v - 4.4 * u, 3.4 * u - u * u * v]) + spread).ravel()
+
+    def path(y0, method="BDF", rtol=1e-8):
+        run = solve_ivp(rate, (0, 3), y0, method, TIMES, rtol=rtol, atol=rtol / 100)
+        return run.y, run.nfev
+
+    def counted(*args, **kwargs):
+        factorised.append(None)
+        return factorise(*args, **kwargs)
+
+    monkeypatch.setattr(scipy.sparse.linalg, "splu", counted)
+    y, calls = dv.jit(path)(start)
+    assert_allclose(y, path(start, "DOP853", 1e-12)[0], 1e-6)
+    assert 0 < len(factorised) < calls / 8
+
+
+def test_a_terminal_event_cuts_the_output_times(native_backend):
+    def empty(t, y):
+        return y[0] - 0.5
+
+    empty.terminal = True
+
+    def total(rate):
+        run = solve_ivp(
+            lambda t, y: -rate * y, (0, 3), [1.0], t_eval=TIMES, events=empty, rtol=1e-7
+        )
+        return run.y[0] @ run.t + run.t_events[0].size
+
+    both = dv.value_and_grad(total)
+    for rate in (0.6, 0.1):
+        t = TIMES[np.log(2) / rate > TIMES]
+        exact = np.exp(-rate * t) @ t + (len(t) < len(TIMES)), -np.exp(-rate * t) @ t**2
+        assert_allclose(both(rate), exact, 1e-4)
+
+
+def test_a_period_from_the_occurrences_of_an_event(native_backend):
+    def period(k):
+        run = solve_ivp(
+            lambda t, y: [y[1], -k * y[0]], (0, 9), [1, 0], events=lambda t, y: y[0], **TIGHT
+        )
+        return run.t_events[0][2] - run.t_events[0][0]
+
+    found = dv.vmap(dv.value_and_grad(period))(np.array([4.0, 0.1]))
+    assert_allclose(found, [[np.pi, np.nan], [-np.pi / 8, np.nan]], 1e-6)

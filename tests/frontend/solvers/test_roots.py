@@ -108,3 +108,25 @@ def test_a_large_root_stays_sparse(native_backend):
     assert abs(residual(solve(5.0), 5.0)).max() < 1e-13
     assert np.isclose(slope(5.0), np.sum(solve(5.0001) - solve(4.9999)) / 2e-4, 1e-6)
     assert slope.program(5.0).workspace_bytes < 1000 * side**2
+
+
+def test_newtons_steps_are_damped_where_they_fail(backend):
+    def residual(x, c):
+        return np.array([np.arctan(x[0]) - c, np.log(x[1]) - c, np.exp(x[2]) - 1e3 * c])
+
+    def coupled(x, c):
+        return np.cumsum(residual(x, c))
+
+    start, exact = np.array([9.0, 30.0, 0.0]), [np.tan(0.5), np.exp(0.5), np.log(500)]
+    assert_allclose(dv.root(residual, start, 0.5), exact)
+    assert_allclose(dv.root(coupled, [2.0, 6.0, 5.0], 0.5), exact)
+
+
+@pytest.mark.parametrize("size", [6, 60])
+def test_a_singular_member_spoils_only_itself(size, native_backend):
+    A = np.eye(size) + 1
+
+    def solution(c):
+        return dv.root(lambda x: c * (A @ x) - 1, np.zeros(size))[0]
+
+    assert_allclose(dv.vmap(solution)(np.array([0.0, 2.0])), [np.nan, 0.5 / (size + 1)])

@@ -147,3 +147,10 @@ def test_what_an_integral_cannot_give_is_nan(native_backend):
     assert_allclose(kink(0.3), (0.29, -0.4, np.nan), 1e-7)
     with pytest.raises(dv.DerivantError, match="weight"):
         dv.jit(lambda c: area(np.exp, 0, c, weight="cos", wvar=2))(1.0)
+
+
+def test_a_failure_in_a_batch_spoils_only_its_member(backend):
+    def roots(c):
+        return optimize.brentq(lambda x: x * x - c, 0, 3), optimize.newton(lambda x: x * x - c, 1.0)
+
+    np.testing.assert_allclose(dv.vmap(roots)(np.array([4.0, -1.0])), [[2, np.nan]] * 2)

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 import test_nist
 from numpy.testing import assert_allclose
-from scipy import optimize
+from scipy import optimize, sparse
+from scipy.sparse.linalg import spsolve
 
 import derivant as dv
 
@@ -94,7 +95,7 @@ def test_a_curve_and_its_derivatives_by_the_data(options, native_backend):
 
 def test_a_batch_of_fits_with_a_failure(backend):
     def rate(y):
-        return optimize.least_squares(lambda p: decay(TIMES, *p, 0) - y, [1, 1]).x[1]
+        return optimize.curve_fit(lambda t, a, b: decay(t, a, b, 0), TIMES, y)[0][1]
 
     batch = np.exp(-np.multiply.outer([0.5, np.nan, 2], TIMES))
     assert_allclose(dv.vmap(rate)(batch), [0.5, np.nan, 2])
@@ -102,6 +103,55 @@ def test_a_batch_of_fits_with_a_failure(backend):
 
 def test_options_that_are_not_honoured_are_refused():
     with pytest.raises(dv.DerivantError, match="loss"):
-        dv.jit(lambda c: optimize.least_squares(lambda p: p - c, [1.0], loss="huber").x)(np.ones(1))
+        dv.jit(lambda c: optimize.least_squares(lambda p: p - c, [1.0], loss=np.sqrt).x)(np.ones(1))
     with pytest.raises(dv.DerivantError, match="method"):
         dv.jit(lambda c: optimize.root(lambda p: p - c, [1.0], method="krylov").x)(np.ones(1))
+
+
+@pytest.mark.parametrize("loss", ["soft_l1", "huber", "cauchy", "arctan"])
+def test_a_robust_fit(loss, native_backend):
+    def fit(y):
+        options = dict.fromkeys(["xtol", "ftol", "gtol"], 1e-14) | {"loss": loss, "f_scale": 0.1}
+        found = optimize.least_squares(lambda p: decay(TIMES, *p) - y, [2.4, 1.2, 0.5], **options)
+        return np.concatenate([found.x, [found.cost], found.fun, found.jac.ravel()])
+
+    y = DATA + 3 * (np.arange(15) == 5)
+    assert_allclose(dv.jit(fit)(y), fit(y), 1e-5, 1e-7)
+    if loss == "cauchy":
+        J = dv.jacobian(lambda y: fit(y)[:3])(y)
+        assert_allclose(J, differences(lambda y: fit(y)[:3], y, 1e-3), 1e-2, 1e-4)
+
+
+def test_a_large_system_stays_sparse(native_backend):
+    size = 5000
+    x = np.linspace(0, 1, size + 2)[1:-1]
+
+    def solution(load):
+        def bratu(u):
+            return np.diff(np.pad(u, 1), 2) + load * np.exp(u) / (size + 1) ** 2
+
+        return optimize.fsolve(bratu, np.zeros(size))
+
+    def exact(c):
+        return 2 * np.log(np.cosh(c / 4) / np.cosh(c * (x - 0.5) / 2)), c**2 / 2 / np.cosh(
+            c / 4
+        ) ** 2
+
+    both, (u, load), (v, more) = dv.jvp(solution), exact(3), exact(3 + 1e-6)
+    assert_allclose(both(load, 1.0), [u, (v - u) / (more - load)], 1e-4)
+    assert both.program(load, 1.0).workspace_bytes < 1000 * size
+
+
+def test_a_large_fit_stays_sparse(native_backend):
+    size = 3000
+    y, steps = np.sin(np.arange(size)), sparse.eye(size - 1, size, 1) - sparse.eye(size - 1, size)
+
+    def smoothed(y):
+        def misfit(x):
+            return np.concatenate([np.sinh(x) - y, 3 * np.diff(np.sinh(x))])
+
+        return np.sinh(optimize.least_squares(misfit, np.zeros(size)).x)
+
+    both, exact = dv.jvp(smoothed), spsolve((sparse.eye(size) + 9 * steps.T @ steps).tocsc(), y)
+    assert_allclose(both(y, y), [exact, exact], atol=1e-4)
+    assert both.program(y, y).workspace_bytes < 1000 * size
