@@ -18,6 +18,7 @@ from derivant.computations.nodes import Coordinate, Gather, Node, Scan, Sum, wal
 from derivant.expressions import functions as fn
 from derivant.expressions.formula import ScalarFunction
 from derivant.expressions.index import identity
+from derivant.optimize.planes import close_planar
 
 _ASSOCIATIVE = (fn.add, fn.bitwise_or, fn.maximum, fn.minimum)
 _MAX_STORED_RANGE = 2**20
@@ -127,12 +128,13 @@ def close_lean(loop: Loop, finals: Sequence[Node], stacked: Sequence[Node]) -> l
     late_totals = [x for x in finals if x in totals and sinks(totals[x][1], x.dtype == "f4")]
     own_finals = [x for x in finals if x not in late_totals]
     own_rows = [*[y for y in stacked if y not in late_rows], *taken]
-    closed = loop.close(own_finals, own_rows)
+    starts = dict(loop.starts)
+    closed = close_planar(loop, own_finals, own_rows)
     final, stack = dict(zip(own_finals, closed)), dict(zip(own_rows, closed[len(own_finals) :]))
     late = late_rows + [totals[carry][1] for carry in late_totals]
     stack.update(zip(late, batch(late, loop.stacks | {x: stack[x] for x in taken}, loop.length)))
     for carry in late_totals:
         combine, increment = totals[carry]
         collected = _over_steps(combine, stack[increment])
-        final[carry] = build.apply(combine, loop.starts[carry], collected)
+        final[carry] = build.apply(combine, starts[carry], collected)
     return [final[carry] for carry in finals] + [stack[y] for y in stacked]

@@ -7,6 +7,7 @@ from derivant.computations.loops import Loop
 from derivant.computations.nodes import UNBOUNDED, Node, Part, Scan, Variable, attributed, walk
 from derivant.optimize.loop_motion import close_lean, count_steps, hoist
 from derivant.optimize.pipeline import simplify, values_only
+from derivant.optimize.planes import close_planar
 
 Pass = Callable[[Sequence[Node]], Sequence[Node]]
 # Closes a loop: (loop, final carries, stacked results) -> a node for each.
@@ -116,7 +117,7 @@ def _merge_twins(roots: Sequence[Node]) -> list[Node]:
 
 def _close_with_motion(loop: Loop, finals: Sequence[Node], stacked: Sequence[Node]) -> list[Node]:
     if loop.length == UNBOUNDED:  # It has no rows to move work into.
-        return loop.close(finals, stacked)
+        return close_planar(loop, finals, stacked)
     return close_lean(loop, finals, count_steps(loop, hoist(loop, stacked)))
 
 

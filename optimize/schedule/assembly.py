@@ -23,10 +23,10 @@ from derivant.expressions.index import (
     renumbering,
     substitute,
 )
+from derivant.optimize.planes import LONGEST_UNROLLED
 from derivant.optimize.schedule.costs import task_count
 from derivant.optimize.schedule.target import Target
 
-_LONGEST_UNROLLED = 7
 _MAX_ALIGNED = 32
 # Past both of these sizes there is a row for each core, rather than for each of many tasks.
 _MAX_FINE_ROW, _MAX_FINE_ROWS = 2**10, 2**16
@@ -46,7 +46,7 @@ class Piece(NamedTuple):
 
 
 def short_axes(shape: Shape) -> list:
-    return terms.short_axes(shape, _LONGEST_UNROLLED)
+    return terms.short_axes(shape, LONGEST_UNROLLED)
 
 
 def pieces_of(value: Node, target: Index, order: Sequence[int] | None = None) -> list[Piece]:

@@ -26,6 +26,7 @@ from derivant.expressions.index import (
     ravel,
 )
 from derivant.expressions.scalar import Scalar, load
+from derivant.optimize.planes import planar_order
 from derivant.optimize.schedule import costs
 from derivant.optimize.schedule.assembly import (
     Assembly,
@@ -72,6 +73,8 @@ class Fusion:
         self.uses: dict[Node, Uses] = defaultdict(dict)
         # The groups that need a node in memory, to look things up in it or hand it to a library.
         self.demands: dict[Node, list[Group]] = defaultdict(list)
+        # For nodes that are not stored in C order: their axes, from the slowest to the fastest.
+        self.orders: dict[Node, list[int]] = {}
         self.elements: list[tuple[Node, Group, IndexMap, Element]] = []
         self.values: dict[tuple[Node, Group, IndexMap], Scalar] = {}
 
@@ -157,6 +160,9 @@ class Fusion:
             self.demand(source, group)
 
     def _store(self, node: Node, uses: Uses) -> None:
+        is_free = node not in self.places and node not in self.demands
+        if is_free and _suits_planes(node, uses):
+            self.orders[node] = planar_order(node.shape)
         place, demands = self.place(node), self.demands.pop(node, [])
         readers = [*demands, *{group: None for group, _ in uses}]
         if isinstance(node, Partials):
@@ -184,7 +190,11 @@ class Fusion:
                 self._inline(node, group, piece.point, axes_of(piece.domain))
 
     def _pieces(self, node: Node) -> list[Piece]:
-        return pieces_of(node, ravel(identity(node.shape), node.shape))
+        return pieces_of(node, self._flat(node, identity(node.shape)))
+
+    def _flat(self, node: Node, point: IndexMap) -> Index:
+        order = self.orders.get(node, range(node.ndim))
+        return ravel([point[k] for k in order], tuple([node.shape[k] for k in order]))
 
     def _join(
         self, domain: Shape, readers: Sequence[Group], tasks: int | None = None, alone: bool = False
@@ -206,7 +216,13 @@ class Fusion:
         self._read(group, Read(piece.value, piece.point, axes_of(piece.domain)))
 
     def _store_layers(self, node: Assembly, place: Location, readers: list[Group]) -> None:
-        for pieces, combine in node.layers[::-1]:
+        layers = node.layers
+        if node in self.orders:
+            stored = [
+                x for t in node.formulas for x in pieces_of(t.value, self._flat(node, t.index))
+            ]
+            layers = [layers[0], (stored, None)]
+        for pieces, combine in layers[::-1]:
             groups: dict[Group, None] = {}
             is_alone = pieces and isinstance(node, Tiles)
             own = self._join(pieces[0].domain, readers, alone=True) if is_alone else None
@@ -230,7 +246,7 @@ class Fusion:
         if (value := self.values.get((node, group, point))) is not None:
             return value
         memory, start = self.place(node)
-        return load(memory, self._resolve(start + ravel(point, node.shape)))
+        return load(memory, self._resolve(start + self._flat(node, point)))
 
     def compute_values(self) -> None:
         """Build the scalar expressions, once every node has been visited."""
@@ -250,6 +266,17 @@ class Fusion:
         tasks = group.tasks or costs.task_count(group.domain, work, self.target)
         interior = None if self.target.is_gpu else find_interior(group.domain, stores)
         return Kernel(group.domain, stores, tasks, group.private, interior, work, [*group.nodes])
+
+
+def _suits_planes(node: Node, uses: Uses) -> bool:
+    """Whether to store a plane for each place on its short axes, which vectors can then load.
+
+    A read through a table is better served by short rows, each in one cache line.
+    """
+    is_movable = node.formulas if isinstance(node, Assembly) else not isinstance(node, Partials)
+    if not is_movable or planar_order(node.shape) == sorted(range(node.ndim)):
+        return False
+    return all(not isinstance(x, Lookup) for _, point in uses for i in point for x in i.compounds)
 
 
 def _points(uses: Uses) -> list[tuple[IndexMap, int]]:

@@ -14,7 +14,7 @@ from derivant.solvers.values import nodes_of
 from derivant.tensor import Tensor
 
 SAFETY, LEAST_FACTOR, MOST_FACTOR = 0.9, 0.2, 10.0
-# Stages are written out if their rates have at most this many nodes in all. They then run faster,
+# Explicit stages are written out if their rates have at most this many nodes in all. They then run faster,
 # but a loop compiles sooner.
 _MOST_UNROLLED_NODES = 200
 
@@ -65,7 +65,7 @@ class Stepper:
     def stages(self, stage: Callable[..., Any], known: list, tableau: Sequence[np.ndarray]) -> list:
         """The `known` stages, then `stage(those before, *a row of each table)` for each row."""
         count, stages = len(tableau[0]), list(known)
-        if count * self.system.length <= _MOST_UNROLLED_NODES:
+        if count * self.system.length <= _MOST_UNROLLED_NODES and not self.is_stiff:
             for rows in zip(*tableau):
                 stages.append(stage(stages, *rows))
             return stages
