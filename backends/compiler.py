@@ -104,12 +104,14 @@ def compile_graph(
         interpreter = Interpreter(inputs, optimized())
         return Program(inputs, outputs, signature, interpreter, description, settle)
 
+    watched = settle.derivatives if settle and runtime.name == "native" else []
+
     @functools.cache
     def generated() -> Generated:
-        return Generated(inputs, optimized(), runtime.target, runtime.language)
+        return Generated(inputs, optimized(), runtime.target, runtime.language, watched)
 
     with span("cache"):
-        key = cache.fingerprint([*inputs, *values], len(inputs), list(sparse), runtime.key)
+        key = cache.fingerprint([*inputs, *values], len(inputs), list(sparse), watched, runtime.key)
         stored = cache.read(key)
     executable = None
     if stored:

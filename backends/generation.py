@@ -1,6 +1,6 @@
 """From an optimized graph to a module and its functions, and an account of each kernel."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -15,7 +15,8 @@ from derivant.expressions.interning import Data
 from derivant.expressions.timing import span
 from derivant.optimize.schedule import schedule
 from derivant.optimize.schedule.buffers import pack
-from derivant.optimize.schedule.kernel import HostCall, Kernel, operations_of
+from derivant.optimize.schedule.kernel import HostCall, Kernel, Memory, operations_of
+from derivant.optimize.schedule.sentinels import with_sentinels
 from derivant.optimize.schedule.target import Target
 
 
@@ -40,14 +41,21 @@ class Generated:
         outputs: Sequence[Node],
         target: Target,
         language: Callable[[], CFamily],
+        watched: Collection[int] = (),
     ) -> None:
+        """The `watched` outputs will be searched for NaN, unless sentinels show there is none."""
         with span("schedule"):
-            plan, packed = pack(schedule(inputs, outputs, target), target.max_blocks)
+            plan, sentinels = with_sentinels(schedule(inputs, outputs, target), watched, target)
+            plan, packed = pack(plan, target.max_blocks)
         with span("lower"):
             self._launcher = (GroupLauncher if target.is_gpu else Launcher)(plan, target)
             self._language = language
             actions = self._launcher.actions(plan.steps)
         self.functions: list[Function] = list(self._launcher.functions)
+
+        def view(x: Memory) -> BlockView:
+            return BlockView(*plan.addresses[x], (x.size,), x.dtype, (x.dtype.itemsize,))
+
         self.module = Module(
             actions,
             [(node.shape, node.dtype) for node in inputs],
@@ -56,11 +64,8 @@ class Generated:
             plan.workspace_bytes,
             operations_of(plan.steps),
             packed,
-            [
-                BlockView(*address, (x.size,), x.dtype, (x.dtype.itemsize,))
-                for x, address in plan.addresses.items()
-                if isinstance(x, Data)
-            ],
+            [view(x) for x in plan.addresses if isinstance(x, Data)],
+            {position: [*map(view, totals)] for position, totals in sentinels.items()},
         )
 
     @cached_property

@@ -1,6 +1,6 @@
 """What a runtime does on each call, and on what memory. It is plain data, for the disk cache."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -102,6 +102,8 @@ class Module(NamedTuple):
     packed: dict[int, int]
     # The arrays that `constants` is made of.
     tables: Sequence[BlockView] = ()
+    # For some outputs, by position: totals in the workspace that are finite only if it is.
+    sentinels: Mapping[int, Sequence[BlockView]] = frozendict()
 
 
 def launches(module: Module) -> list[Launch]:

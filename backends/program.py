@@ -95,9 +95,9 @@ class Program:
         return outputs if self._is_plain else self.results(outputs)
 
     def _run(self, arrays: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> None:
-        self.executable.run(arrays, outputs)
+        finite = self.executable.run(arrays, outputs)
         if self.settle:
-            self.settle(arrays, outputs)
+            self.settle(arrays, outputs, finite or ())
 
     def check(self, flags: np.ndarray) -> None:
         if flags.any():

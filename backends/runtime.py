@@ -20,8 +20,13 @@ class Executable(Protocol):
         That gives NotImplemented if they do not fit, or if an output that is `watched` has a NaN.
         """
 
-    def run(self, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> None:
-        """Fill the outputs, which overlap neither the inputs nor each other."""
+    def run(
+        self, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]
+    ) -> Collection[int] | None:
+        """Fill the outputs, which overlap neither the inputs nor each other.
+
+        It may give the positions of those that it knows to be finite.
+        """
 
 
 class Runtime(Protocol):

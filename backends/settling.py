@@ -5,7 +5,7 @@ sides. Where the sides differ there is a true kink, and the conventional value s
 """
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cache, cached_property, partial, reduce
 from itertools import islice
 from typing import Any
@@ -95,8 +95,8 @@ class Settler:
         }
         self.derivatives = [place for place, (y, _) in self.results.items() if y.dtype.kind == "f"]
 
-    def is_needed(self, written: Arrays) -> bool:
-        return any([self._has_nan(written[place]) for place in self.derivatives])
+    def is_needed(self, written: Arrays, finite: Collection[int] = ()) -> bool:
+        return any([self._has_nan(written[k]) for k in self.derivatives if k not in finite])
 
     def _has_nan(self, values: np.ndarray) -> bool:
         if values.size > _MAX_DOTTED and self.backend != "numpy":
@@ -104,9 +104,12 @@ class Settler:
         # A sum of squares is NaN only if an entry is.
         return bool((total := np.vdot(values, values)) != total)
 
-    def __call__(self, arrays: Arrays, written: Arrays) -> None:
-        """Replace NaNs in the arrays that the executable has `written` for these arguments."""
-        if not self.is_needed(written):
+    def __call__(self, arrays: Arrays, written: Arrays, finite: Collection[int] = ()) -> None:
+        """Replace NaNs in the arrays that the executable has `written` for these arguments.
+
+        Those at the places `finite` are known to have none.
+        """
+        if not self.is_needed(written, finite):
             return
         is_unsure = self.alarm is not None and np.isnan(written[self.alarm]).any()
         holes = {place: np.isnan(written[place]) | is_unsure for place in self.results}
@@ -282,5 +285,7 @@ class _Approach:
         # Far from the point a function may be flat, which looks like convergence.
         converges = (error <= tolerance) & (abs(values - np.array(nearby)) <= 0.1 * size).all(0)
         exists = converges & _agree(values, 4 * tolerance)
+        # With no others, by how far it has shrunk below its own nearest values.
+        vanishes = (abs(values) + np.array(errors) < 1e-3 * np.abs(nearby)).all(0)
         best = np.take_along_axis(values, np.argmin(errors, 0)[None], 0)[0]
-        return np.where(exists, best, np.nan), converges | np.any(diverges, 0)
+        return np.select([exists, vanishes], [best, 0], np.nan), converges | np.any(diverges, 0)

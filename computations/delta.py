@@ -1,7 +1,7 @@
 """Differentiation: carrying terms through a graph, forward or backward."""
 
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 
@@ -9,6 +9,7 @@ from derivant.computations import build, layout, terms
 from derivant.computations.collapsing import within_budget
 from derivant.computations.merging import consolidate, merge
 from derivant.computations.nodes import (
+    Custom,
     Gather,
     Node,
     Part,
@@ -21,15 +22,28 @@ from derivant.computations.nodes import (
 from derivant.computations.singular import MARKS, Hazards, Point, is_point, may_be_singular
 from derivant.computations.strategies import STRATEGIES, ByFormula, Casting
 from derivant.computations.terms import Terms
+from derivant.expressions import functions as fn
 from derivant.expressions.index import Shape, fixed
+from derivant.expressions.interning import postorder
 
 # Whether the graph being differentiated holds a derivative already.
 _is_derived = ContextVar("is_derived", default=False)
 
 
+def _reachable(outputs: Sequence[Node], stop: Callable[[Node], bool]) -> list[Node]:
+    """As `walk`, without the values that no derivative passes through, such as a solver's loop."""
+
+    def operands(node: Node) -> Sequence[Node]:
+        if stop(node) or node.function is fn.stop_gradient:
+            return ()
+        return node.operands[1:] if isinstance(node, Custom) else node.operands
+
+    return postorder(outputs, operands)
+
+
 def active_nodes(outputs: Sequence[Node], inputs: Collection[Node]) -> dict[Node, None]:
     """The floating-point nodes between `inputs` and `outputs`, operands first."""
-    return _active(walk(outputs, inputs.__contains__), inputs)
+    return _active(_reachable(outputs, inputs.__contains__), inputs)
 
 
 def _active(order: Sequence[Node], inputs: Collection[Node]) -> dict[Node, None]:
@@ -98,7 +112,7 @@ def _grids(nodes: Collection[Node], tail: Shape) -> list[Shape]:
 @contextmanager
 def _survey(outputs: Sequence[Node], inputs: Collection[Node]) -> Iterator[tuple[dict, Hazards]]:
     """The active nodes and their hazards. Loops and rules differentiated inside share its order."""
-    order = walk(outputs, lambda node: node in inputs or node.function in MARKS)
+    order = _reachable(outputs, lambda node: node in inputs or node.function in MARKS)
     active = _active(order, inputs)
     is_derived = _is_derived.get() or any([is_point(x) and x not in inputs for x in active])
     token = _is_derived.set(is_derived)

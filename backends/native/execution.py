@@ -1,6 +1,7 @@
 """The native runtime, and its executables."""
 
 import itertools
+import math
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cache
 from typing import Any
@@ -73,11 +74,20 @@ class NativeExecutable:
                 ]
         return steps
 
-    def run(self, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> None:
+    def run(self, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> Collection[int]:
         workspace = memory.POOL.empty((self.workspace_bytes,), BYTE)
         blocks = [*inputs, *outputs, self.module.constants, workspace]
         if not timing.collectors:
-            return self._run_steps(self._steps, blocks)
+            self._run_steps(self._steps, blocks)
+        else:
+            self._run_timed(blocks)
+        return self.module.sentinels and [
+            position
+            for position, totals in self.module.sentinels.items()
+            if math.isfinite(sum([sum(view.of(blocks).tolist()) for view in totals]))
+        ]
+
+    def _run_timed(self, blocks: list[np.ndarray]) -> None:
         for action in unrolled(self.module.actions, lambda view: view.of(blocks)):
             if isinstance(action, Launch):
                 table = self._table([action])
@@ -113,7 +123,7 @@ class Native:
     def build(self, generated: Generated) -> tuple[NativeExecutable, bytes]:
         functions = generated.functions
         # The formulas are accurate only if a multiply-add rounds once.
-        math = vector_math.by_formula if self.target.has_fma else vector_math.by_lanes
+        formulas = vector_math.by_formula if self.target.has_fma else vector_math.by_lanes
         is_long = sum(len(x.instructions) for x in functions) > _MAX_OPTIMISED_LENGTH
         # Only a recurrence has values to move from memory into registers.
         recurrent = [
@@ -122,7 +132,7 @@ class Native:
             if entry.blocks is not None
             and any(x.op is Op.CALL and x.detail.is_recurrence for x in entry.instructions)
         ]
-        source = LlvmIr(math).module(functions)
+        source = LlvmIr(formulas).module(functions)
         binary = assemble(source, 0) if is_long else assemble(source, 2, recurrent)
         return self.load(generated.module, binary), binary
 

@@ -21,10 +21,8 @@ def by_lanes(function: ScalarFunction, dtype: np.dtype, lanes: int, suffix: str 
     operands = range(function.arity)
     value = renderer.library_call(function, dtype, [f"%x{k}" for k in operands])
     name = vector_name(function, dtype, lanes) + suffix
-    # What seldom runs is not worth optimising.
-    manner = "nounwind memory(none)" + " noinline optnone" * bool(suffix)
     lines = [
-        f"define internal {kind} {name}({_parameters(function, kind)}) {manner} {{",
+        f"define internal {kind} {name}({_parameters(function, kind)}) nounwind memory(none) {{",
         "start:\nbr label %each\neach:",
         "%lane = phi i32 [0, %start], [%next, %each]",
         f"%before = phi {kind} [poison, %start], [%result, %each]",

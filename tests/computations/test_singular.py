@@ -379,3 +379,15 @@ def test_extrapolation_is_not_misled(default_backend, monkeypatch):
     # A turn by the off-diagonal entry over the gap, which is small but no rounding error.
     turn = g(lambda t: np.linalg.eigh(np.diag([1, 1 + 2.0**-30]) + t * (1 - np.eye(2)))[1][1, 0])
     assert abs(turn(0.0)) == pytest.approx(2.0**30)
+
+
+_slope_of_sinc = dv.grad(lambda x: np.sum(np.where(x == 0, 1, np.sin(x) / x)))
+
+
+@pytest.mark.parametrize("place", [0, 1, 50_000, 100_001, 100_002])
+def test_a_large_result_is_settled_wherever_its_singular_point_lies(place, native_backend):
+    x = np.linspace(1, 2, 100_003)
+    x[place] = 0
+    gradient = _slope_of_sinc(x)
+    assert _slope_of_sinc.program(x).executable.module.sentinels
+    assert gradient[place] == 0 and np.isfinite(gradient).all()

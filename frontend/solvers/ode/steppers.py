@@ -14,8 +14,8 @@ from derivant.solvers.values import nodes_of
 from derivant.tensor import Tensor
 
 SAFETY, LEAST_FACTOR, MOST_FACTOR = 0.9, 0.2, 10.0
-# Explicit stages are written out if their rates have at most this many nodes in all. They then run faster,
-# but a loop compiles sooner.
+# Explicit stages are written out if their rates have at most this many nodes in all. They then run
+# faster, but a loop compiles sooner.
 _MOST_UNROLLED_NODES = 200
 
 
