@@ -259,12 +259,13 @@ class _Approach:
 
     def _extrapolated_limit(self, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Richardson's limit where it is alike from all sides, and where there is clearly none."""
-        limits, errors, diverges, nearby = [], [], [], []
+        limits, errors, diverges, nearby, nearest = [], [], [], [], []
         for direction in islice(self._directions(), 3):
             table = np.array(
                 [self._probe(direction, 0.5**k, False)[1] for k in range(2, _HALVINGS)]
             )
             nearby.append(table[round(-0.3 * np.log2(self.eps)) - 2])
+            nearest.append(table[-1])
             changes = abs(np.diff(table[-8:], axis=0))
             diverges.append((changes[1:] > 0.99 * changes[:-1]).all(0))
             for order in range(1, _EXTRAPOLATED):
@@ -287,5 +288,6 @@ class _Approach:
         exists = converges & _agree(values, 4 * tolerance)
         # With no others, by how far it has shrunk below its own nearest values.
         vanishes = (abs(values) + np.array(errors) < 1e-3 * np.abs(nearby)).all(0)
+        vanishes &= (np.abs(nearest) < np.abs(nearby) / 8).all(0)
         best = np.take_along_axis(values, np.argmin(errors, 0)[None], 0)[0]
         return np.select([exists, vanishes], [best, 0], np.nan), converges | np.any(diverges, 0)

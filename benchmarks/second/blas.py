@@ -57,4 +57,18 @@ def contrastive(scale):
     return blas_workload(loss, args, (0, 1), operations=n * width * (8 * d + 6 * n))
 
 
-WORKLOADS = [autoencoder, wide_network, tensor_factors, contrastive]
+def gaussian_process(scale):
+    """The evidence for a squared-exponential kernel, by its lengths, height and noise."""
+    n, d = round(701 * scale ** (1 / 3)), 5
+
+    def evidence(xp, p, X, y):
+        Z = X * xp.exp(-p[:d])
+        K = xp.exp(p[d] - 0.5 * xp.sum((Z[:, None] - Z) ** 2, axis=-1))
+        K = K + xp.exp(p[d + 1]) * xp.eye(n, dtype=X.dtype)
+        return y @ xp.linalg.solve(K, y) / 2 + xp.sum(xp.log(xp.diag(xp.linalg.cholesky(K))))
+
+    p, X, y = normal(d + 2, (n, d), n)
+    return blas_workload(evidence, (0.1 * p, X, y), operations=n**3)
+
+
+WORKLOADS = [autoencoder, wide_network, tensor_factors, contrastive, gaussian_process]

@@ -93,4 +93,23 @@ def survival(scale):
     return fused_workload(loss, (np.array([1.5, 0.2]), np.exp(a), 1.0 * (b > -1)))
 
 
-WORKLOADS = [gelu_huber, kernel_density, classifier, layer_norm, gravity, ringdown, survival]
+def centroids(scale):
+    """The spread of points about their nearest centroid, by the centroids."""
+    n, count, d = round(50_021 * scale), 31, 11
+
+    def spread(xp, centres, X):
+        return xp.sum(xp.amin(xp.sum((X[:, None] - centres) ** 2, axis=-1), axis=1))
+
+    return fused_workload(spread, tuple(normal((count, d), (n, d))), operations=3 * n * count * d)
+
+
+WORKLOADS = [
+    gelu_huber,
+    kernel_density,
+    classifier,
+    layer_norm,
+    gravity,
+    ringdown,
+    survival,
+    centroids,
+]
