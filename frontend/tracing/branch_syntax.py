@@ -18,6 +18,8 @@ ADDED = "__added__"  # a parameter that marks the lambdas which the rewriting ad
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _LOOPS = (ast.For, ast.While)
+# Each `elif` nests a `with` block, and Python compiles only 21 nested blocks.
+_MAX_ARMS = 14
 _REPORTERS = {"print", "warn", "warnings", "logging", "logger", "_logger", "LOGGER"}
 
 
@@ -77,6 +79,13 @@ def _names(node: ast.AST, kind: type = ast.expr_context) -> list[str]:
 def _stored(node: ast.AST) -> set[str]:
     own = _own(node, _SCOPES + _COMPREHENSIONS)
     return {x.id for x in own if isinstance(x, ast.Name) and not isinstance(x.ctx, ast.Load)}
+
+
+def _elif_chain(node: ast.If) -> list[ast.If]:
+    chain = [node]
+    while len(rest := chain[-1].orelse) == 1 and isinstance(rest[0], ast.If):
+        chain.append(rest[0])
+    return chain
 
 
 class _Flags:
@@ -191,6 +200,8 @@ class _Branches(ast.NodeTransformer):
     def visit_If(self, node: ast.If) -> Any:
         if _leaves(node) or any(isinstance(x, ast.Yield | ast.YieldFrom) for x in _own(node)):
             return self.generic_visit(node)
+        if len(chain := _elif_chain(node)) > _MAX_ARMS:
+            return self.block(self.cut_after(chain[_MAX_ARMS - 1], node))
         inside = Counter(_names(node, ast.Load))
         dead = [] if self.depth else [x for x in _stored(node) if self.loads[x] == inside[x]]
         is_long = f"{LOOPS}.is_long({node.cuts_short})" if hasattr(node, "cuts_short") else False
@@ -205,6 +216,13 @@ class _Branches(ast.NodeTransformer):
         return _filled(
             template, node, TEST=test, BODY=self.block(node.body), ELSE=self.block(node.orelse)
         )
+
+    def cut_after(self, last: ast.If, head: ast.If) -> list[ast.stmt]:
+        """An `elif` chain as two statements: its arms up to `last`, then the rest under a flag."""
+        flag, rest = f"__unmatched{next(self.rewriter.numbers)}__", last.orelse
+        self.loads[flag] += 1
+        last.orelse = _filled(f"{flag} = True", last)
+        return _filled(f"{flag} = False\nHEAD\nif {flag}:\n REST", head, HEAD=[head], REST=rest)
 
     def visit_For(self, node: ast.For) -> Any:
         self.depth += 1

@@ -4,6 +4,7 @@ import dataclasses
 import linecache
 import math
 import random
+import runpy
 import warnings
 
 import numpy as np
@@ -142,6 +143,18 @@ def test_alone_and_in_a_batch(f):
     jacobian, expected = dv.jacobian(flat), [differences(flat, x) for x in POINTS]
     assert_allclose([jacobian(x) for x in POINTS], expected, atol=1e-6)
     assert_allclose(dv.vmap(jacobian)(POINTS), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("verb", ["y =", "return"])
+def test_a_long_elif_chain_in_a_batch(verb, tmp_path):
+    arms = "".join(f"    elif x < {k}:\n        {verb} {k} * x * x\n" for k in range(1, 33))
+    refusal = "    else:\n        raise ValueError('too large')\n    return y\n"
+    script = tmp_path / "table.py"
+    script.write_text(f"def f(x):\n    if x < 0:\n        {verb} -x\n{arms}{refusal}")
+    slopes, points = dv.vmap(dv.grad(runpy.run_path(script)["f"])), np.arange(32) + 0.5
+    assert_allclose(slopes(points), 2 * np.ceil(points) * points)
+    with pytest.raises(ValueError, match="too large"):
+        slopes(points + 1)
 
 
 def test_a_while_loop_is_one_program(backend):
