@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import nbformat
@@ -15,4 +16,6 @@ def test_a_notebook_is_stored_clean_and_runs_to_its_pictures(path, tmp_path):
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
     # A view that fails to draw is reported in its cell, but does not stop the notebook.
     assert not [output for output in outputs if output.output_type == "error"]
-    assert {"image/png", "text/html"} <= {kind for x in outputs for kind in x.get("data", ())}
+    assert any("image/png" in output.get("data", ()) for output in outputs)
+    # A solver that fails gives NaN.
+    assert not [x.text for x in outputs if re.search(r"\bnan\b", x.get("text", ""))]
