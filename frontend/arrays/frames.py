@@ -5,6 +5,7 @@ import sys
 from functools import lru_cache
 from types import CodeType, FrameType
 
+_LOADS = ("LOAD_GLOBAL", "LOAD_ATTR")
 _ENDS_A_BLOCK = ("JUMP", "POP_JUMP", "RETURN", "YIELD", "FOR_ITER", "RERAISE")
 # These only pass on an operator or a builtin that the user's code named.
 _GO_BETWEENS = (
@@ -27,7 +28,16 @@ def is_about_to_call(frame: FrameType) -> bool:
     """Whether the name or attribute that the frame is loading is called right there."""
     listed, positions = _instructions(frame.f_code)
     k = positions[frame.f_lasti]
-    return listed[k].opname in ("LOAD_GLOBAL", "LOAD_ATTR") and _calls(listed, k)
+    return listed[k].opname in _LOADS and _calls(listed, k)
+
+
+def next_attribute(frame: FrameType) -> str:
+    """The attribute that the frame takes next from what it is loading, if it takes one."""
+    listed, positions = _instructions(frame.f_code)
+    k = positions[frame.f_lasti]
+    following = next(x for x in listed[k + 1 : k + 5] if x.opname != "EXTENDED_ARG")
+    is_chain = listed[k].opname in _LOADS and following.opname == "LOAD_ATTR"
+    return following.argval if is_chain else ""
 
 
 def methods_called(code: CodeType) -> set[str]:

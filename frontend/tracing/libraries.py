@@ -23,7 +23,7 @@ from derivant.expressions.errors import DerivantError
 from derivant.numpy_api.complex_functions import CMATH
 from derivant.numpy_api.registry import is_known, run_in_numpy, unsupported
 from derivant.tensor import Tensor, as_tensor, holds_tensor
-from derivant.tracing import failures, handlers, randomness, scalars
+from derivant.tracing import failures, handlers, randomness, raw_reads, scalars
 from derivant.tracing.array_subclasses import CONVERTERS, Subclassed, converted
 from derivant.tracing.guards import Guard
 from derivant.tracing.ownership import is_users, is_users_class, package_of
@@ -31,6 +31,7 @@ from derivant.tracing.trace import Trace
 
 _PROXIED = {"numpy", "scipy", "math", "random", "time", "datetime", "os", "secrets", "uuid"}
 _PROXIED |= {"sys", "importlib", "pandas", "io", "timeit", "cmath"}
+_PROXIED |= {"collections", "builtins", "inspect"}
 _TYPE_TESTS = {"isscalar", "issparse", "isspmatrix"}
 _CLOCKS = {"time", "perf_counter", "monotonic", "process_time", "thread_time"}
 # Functions of NumPy, SciPy and pandas that read a file begin like this.
@@ -146,6 +147,13 @@ def _ndenumerate(array: Any) -> Any:
     return zip(np.ndindex(np.shape(as_tensor(array))), as_tensor(array).flat)
 
 
+def as_loaded(trace: Trace, value: Any, frame: types.FrameType) -> Any:
+    """What the frame gets for a name. A built-in class is replaced only for some of its uses."""
+    if type(value) is not type:
+        return value
+    return raw_reads.when_loaded(trace, scalars.when_called(value, frame), frame)
+
+
 def _library(trace: Trace, module: types.ModuleType) -> types.ModuleType:
     @functools.cache
     def attribute(name: str) -> Any:
@@ -157,7 +165,7 @@ def _library(trace: Trace, module: types.ModuleType) -> types.ModuleType:
         def __getattr__(self, name: str) -> Any:
             if module is sys and name.startswith("std"):  # these are often redirected
                 return getattr(sys, name)
-            return scalars.when_called(attribute(name), sys._getframe(1))
+            return as_loaded(trace, attribute(name), sys._getframe(1))
 
         def __setattr__(self, name: str, value: Any) -> None:
             setattr(module, name, trace.original(value))
@@ -208,6 +216,8 @@ def proxy(trace: Trace, value: Any) -> Any:
         return _library(trace, value) if is_proxied else None
     if randomness.is_generator(value):
         return randomness.OutsideGenerator()
+    if raw_reads.is_reader(value):
+        return raw_reads.reporting(trace, value)
     if value is np.ndenumerate:
         return _ndenumerate
     if value is np.vectorize:
@@ -271,8 +281,10 @@ def builtins_for(trace: Trace) -> dict[str, Any]:
     def note_absence(owner: Any, name: str) -> None:
         """Twins of objects and classes do so themselves."""
         real = original(owner)
-        is_twinless = isinstance(real, types.FunctionType | types.ModuleType)
-        if is_twinless and real is not owner and not hasattr(real, name):
+        is_twinless = isinstance(real, types.ModuleType) or (
+            callable(real) and not isinstance(real, type) and id(owner) not in trace.attributes
+        )
+        if is_twinless and trace.is_captured(owner) and not hasattr(real, name):
             trace.guards.append(Guard("not hasattr({0}, {1})", (real, name)))
 
     def get_attribute(owner: Any, name: str, *default: Any) -> Any:
@@ -295,6 +307,12 @@ def builtins_for(trace: Trace) -> dict[str, Any]:
             is_twin = issubclass(owner, Subclassed) and issubclass(original(kind), np.ndarray)
             kind = stand_in(kind) if is_twin else original(kind)
             super(Super, Super).__init__(self, kind, instance)  # type: ignore[misc]
+
+        def __getattribute__(self, name: str) -> Any:
+            found = vars(super)["__getattribute__"](self, name)
+            if name == "__getattribute__" and type(found) is types.MethodWrapperType:
+                return raw_reads.reporting(trace, found, found.__self__)
+            return found
 
     return {
         **vars(builtins),

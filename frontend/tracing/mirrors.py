@@ -252,9 +252,11 @@ class SequenceMirror:
         ]
 
 
-_READ_ONE = "__getitem__ __contains__ get pop setdefault"
-_READ_ALL = (
-    "__iter__ __len__ __eq__ __ne__ __or__ __ror__ __reversed__ __repr__ keys values items popitem"
+# The methods of a dict that read one item, and those that read them all.
+READ_ONE = ("__getitem__", "__contains__", "get", "pop", "setdefault")
+READ_ALL = (
+    *("__iter__", "__len__", "__eq__", "__ne__", "__or__", "__ror__", "__reversed__", "__repr__"),
+    *("keys", "values", "items", "popitem"),
 )
 
 
@@ -274,9 +276,8 @@ def watched_dict(kind: type) -> type:
         plain.update(dict(self.items()))
         return plain
 
-    methods = {
-        name: reading(name, name in _READ_ONE.split())
-        for name in f"{_READ_ONE} {_READ_ALL}".split()
-    }
+    methods = {name: reading(name, name in READ_ONE) for name in READ_ONE + READ_ALL}
+    # `type(d)(...)` makes a plain dict, which has no mirror.
+    methods["__new__"] = lambda _, /, *args, **kwargs: kind(*args, **kwargs)
     extras = {"copy": copy, "__reduce_ex__": lambda self, _: (copy_module.copy, (copy(self),))}
     return type(kind.__name__, (kind,), {**methods, **extras, "_stands_for": kind})

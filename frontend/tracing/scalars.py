@@ -69,7 +69,6 @@ def _cast(kind: type, *args: Any) -> Any:
     return args[0].astype(kind) if args and isinstance(args[0], Tensor) else kind(*args)
 
 
-CASTS = {kind.__name__: kind for kind in (float, int, bool, complex)}
 _CONVERTERS: dict[type, Callable[..., Any]] = {
     **{kind: functools.partial(_cast, kind) for kind in {np.dtype(c).type for c in "?bBhHiIlLqfd"}},
     **{float: _float, int: _int, bool: _bool, complex: _complex},

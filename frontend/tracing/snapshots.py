@@ -70,7 +70,7 @@ _BOUNDARY = (object(),)
 def _is_stateless(kind: type) -> bool:
     homes = [(ownership.package_of(base.__module__), base.__name__) for base in kind.__mro__]
     if homes[0][0] == "derivant":
-        return not hasattr(kind, "state")
+        return not (hasattr(kind, "state") or hasattr(kind, "program"))
     if issubclass(kind, enum.Enum):
         return not ownership.has_users_methods(kind)
     return (
@@ -134,7 +134,11 @@ class Snapshot:
         if issubclass(kind, io.IOBase) and (value.closed or not value.readable()):
             return ()
         if kind.__module__.startswith("derivant."):
-            return [self._look_up(vars(value), "_now")]
+            # Only the state of a `Stateful` counts, and attributes that the user has added.
+            own = {x for owner in kind.__mro__ for x in getattr(owner, "__static_attributes__", ())}
+            names = [x for x in vars(value) if x not in own and not hasattr(kind, x)]
+            names = [x for x in names if x[:2] != "__"] + ["_now"] * hasattr(kind, "state")
+            return [self._look_up(vars(value), name) for name in names]
         # With its attributes in a dict, their names are seen too.
         attributes = [object.__getattribute__(value, "__dict__")] if kind.__dictoffset__ else []
         if base is np.ndarray:

@@ -42,7 +42,7 @@ class Tracer(Trace):
             value = vars(value).get("_stands_for", value)
             return self.once(value, twins.of_class) if twins.has_twin(value) else self._used(value)
         if kind in DICTS:
-            copy = watched_dict(kind)()
+            copy = kind.__new__(watched_dict(kind))
             if kind is defaultdict:
                 copy.default_factory = self.stand_in(value.default_factory)
             self.later(lambda real: setattr(copy, "mirror", Mirror(self, real, copy)), value)

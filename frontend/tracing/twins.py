@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from derivant.arrays import frames
-from derivant.tracing import arms, guards, libraries, merged_loops, ownership, scalars, sources
+from derivant.tracing import arms, guards, libraries, merged_loops, ownership, raw_reads, sources
 from derivant.tracing.array_subclasses import Subclassed
 from derivant.tracing.branch_syntax import LOOPS, RUNTIME
 from derivant.tracing.guards import Guard
@@ -20,11 +20,16 @@ from derivant.tracing.wrappers import asked
 
 # Methods of paths and dates, which have no stand-ins.
 _ASK_THE_WORLD = {"read_text", "read_bytes", "now", "utcnow", "today"}
+_BUILTIN_CLASSES = {kind.__name__: kind for kind in (float, int, bool, complex, dict, object)}
+# These methods of `SimpleNamespace` read all its attributes, in C.
+_NAMESPACE_READERS = ("__eq__", "__ne__", "__repr__", "__replace__")
 _KEPT_METHODS = {"__init_subclass__", "__getattribute__", "__del__"}
 
 
 class Namespace(watched_dict(dict)):  # type: ignore[misc]
     """The globals of copied functions."""
+
+    __new__ = dict.__new__  # type: ignore[assignment]
 
     def __init__(self, trace: Trace, real: dict) -> None:
         self.mirror = Mirror(trace, real, self)
@@ -40,9 +45,9 @@ class Namespace(watched_dict(dict)):  # type: ignore[misc]
             self.mirror.load_all()
         if name == "__builtins__":
             return self.get(name)
-        if name in scalars.CASTS and name not in self:
-            return scalars.when_called(scalars.CASTS[name], sys._getframe(1))
-        return scalars.when_called(super().__getitem__(name), sys._getframe(1))
+        is_builtin = name in _BUILTIN_CLASSES and name not in self
+        value = _BUILTIN_CLASSES[name] if is_builtin else super().__getitem__(name)
+        return libraries.as_loaded(self.mirror.trace, value, sys._getframe(1))
 
     def get(self, name: str, default: Any = None) -> Any:
         return dict.get(self, name, default) if name[:2] == "__" else super().get(name, default)
@@ -198,7 +203,7 @@ def of_class(trace: Trace, kind: type) -> type:
         if attributes := trace.attributes.get(id(self)):
             if name in ("__dict__", "__reduce_ex__", "__getstate__"):
                 attributes.load_all()
-            elif name[:2] != "__":
+            elif name[:2] != "__" or attributes.has(name):
                 attributes.load(name)
         inherited: Any = kind.__getattribute__
         return (trace.stand_in(inherited) if has_own_look_up else inherited)(self, name)
@@ -213,6 +218,8 @@ def of_class(trace: Trace, kind: type) -> type:
         "__subclasses__": lambda: [*asked(trace, lambda: tuple(_real_subclasses(kind)))],
         "_stands_for": kind,
     }
+    if kind is types.SimpleNamespace:
+        members |= {x: raw_reads.reporting(trace, vars(kind)[x]) for x in _NAMESPACE_READERS}
     for name, value in mirror.before.items():
         descriptor = _DataAttribute if hasattr(type(value), "__set__") else _ClassAttribute
         members[name] = descriptor(mirror, name)

@@ -10,6 +10,8 @@ from derivant.tracing import guards, scalars
 from derivant.tracing.ownership import package_of
 from derivant.tracing.trace import Trace
 
+_OF_FUNCTOOLS = {"cache_parameters", "register", "dispatch", "registry", "_clear_cache"}
+
 
 def asked(trace: Trace, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """The stand-in of what a cheap look-up gives, which each call then repeats."""
@@ -18,6 +20,20 @@ def asked(trace: Trace, function: Callable[..., Any], *args: Any, **kwargs: Any)
     answer = function(*args, **kwargs)
     trace.guards.append(guards.holding("{0}(*{1}, **{2})", (function, args, kwargs), answer))
     return trace.stand_in(answer)
+
+
+def _with_attributes(trace: Trace, copy: Any, real: Any) -> Any:
+    """The copy, with guarded stand-ins of the attributes that the user has set on `real`."""
+
+    def pass_on(name: str) -> None:
+        value = vars(real)[name]
+        trace.guards.append(guards.holding("{0}.__dict__[{1}]", (real, name), value))
+        vars(copy)[name] = trace.stand_in(value)
+
+    for name in vars(real).keys() - _OF_FUNCTOOLS:
+        if name[:2] != "__":
+            trace.later(pass_on, name)
+    return copy
 
 
 def _of_cache(trace: Trace, cache: Any) -> Callable[..., Any]:
@@ -31,7 +47,7 @@ def _of_cache(trace: Trace, cache: Any) -> Callable[..., Any]:
         return trace.is_stand_in(type(value)) and not trace.is_stand_in(value)
 
     vars(cached).update(cache_info=cache.cache_info, cache_clear=cache.cache_clear)
-    return cached
+    return _with_attributes(trace, cached, cache)
 
 
 def _of_dispatcher(trace: Trace, dispatcher: Any) -> Callable[..., Any]:
@@ -39,7 +55,7 @@ def _of_dispatcher(trace: Trace, dispatcher: Any) -> Callable[..., Any]:
         chosen = asked(trace, dispatcher.dispatch, type(scalars.example(first)))
         return chosen(first, *args, **kwargs)
 
-    return functools.wraps(dispatcher)(dispatch)
+    return _with_attributes(trace, functools.wraps(dispatcher)(dispatch), dispatcher)
 
 
 def of_wrapper(trace: Trace, wrapper: Any) -> Any:
@@ -53,7 +69,9 @@ def of_wrapper(trace: Trace, wrapper: Any) -> Any:
             return types.MethodType(inner(wrapper.__func__), owner)
         case functools.partial() | functools.partialmethod():
             function, args, keywords = inner((wrapper.func, wrapper.args, wrapper.keywords))
-            return type(wrapper)(function, *args, **keywords)
+            copy: Any = type(wrapper)(function, *args, **keywords)
+            is_function = isinstance(wrapper, functools.partial)
+            return _with_attributes(trace, copy, wrapper) if is_function else copy
         case staticmethod() | classmethod():
             return type(wrapper)(inner(wrapper.__func__))
         case property() if type(wrapper) is property:

@@ -355,6 +355,42 @@ def test_values_that_the_function_caches_or_puts_back():
         assert compiled.program(X) is compiled.program(X)
 
 
+RAW_READS = """
+import builtins, collections, copy, functools, inspect, types
+import derivant as dv
+class Model:
+    def inherited(self): return super().__getattribute__("k")
+get, table, ordered = dict.get, {}, collections.OrderedDict()
+defaults = collections.defaultdict(float)
+model, record, other = Model(), types.SimpleNamespace(), types.SimpleNamespace(k=2.0)
+compiled, partial, cached = dv.jit(abs), functools.partial(abs), functools.cache(lambda: 0)
+def set_all(k):
+    table["k"] = ordered["k"] = defaults["k"] = k
+    model.k = model.__k__ = record.k = compiled.k = partial.k = cached.k = k
+    if k > 2:
+        compiled.new = partial.new = k
+set_all(2.0)
+"""
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        *("dict.get(table, 'k')", "get(table, 'k')", "sum(builtins.dict.values(table))"),
+        *("collections.OrderedDict.__getitem__(ordered, 'k')", "dict.__eq__({'k': 2.0}, table)"),
+        *("type(table)(table)['k']", "(defaults | {})['k']", "copy.copy(defaults)['k']"),
+        *("object.__getattribute__(model, 'k')", "model.inherited()", "model.__k__"),
+        *("inspect.getattr_static(model, 'k')", "object.__getstate__(model)['k']"),
+        *("record == other", "other != record", "copy.replace(record).k", "'3' in str(record)"),
+        *("compiled.k", "partial.k", "cached.k", "getattr(compiled, 'new', 1)"),
+        "hasattr(partial, 'new')",
+    ],
+)
+def test_reads_that_skip_the_usual_methods(read):
+    m = module(f"{RAW_READS}def f(x): return x * ({read})")
+    follows(m.f, lambda: m.set_all(3.0))
+
+
 def test_sparse_derivative_follows_its_index_argument():
     J = dv.jacobian(lambda x, i: x[i] ** 2, sparse=True)
     indices = np.array([0, 2])
