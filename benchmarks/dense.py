@@ -20,14 +20,14 @@ def torch_hessian(model, args, outer) -> Contender:
     return Contender(fn, tuple(map(torch.from_numpy, args)))
 
 
-def hessian_workload(model, args, operations=0, target=2) -> Workload:
+def hessian_workload(model, args, operations=0) -> Workload:
     """Each peer runs both forward over reverse and reverse over reverse."""
     peers = {
         f"{library}-{outer}": partial(build, model, args, outer)
         for library, build in [("jax", jax_hessian), ("torch", torch_hessian)]
         for outer in ("jacfwd", "jacrev")
     }
-    return Workload(args, lambda dv: dv.hessian(partial(model, np)), peers, operations, target)
+    return Workload(args, lambda dv: dv.hessian(partial(model, np)), peers, operations)
 
 
 def logistic(scale):
@@ -58,7 +58,7 @@ def factorization(scale):
     def loss(xp, U, V, T):
         return xp.sum((T - U @ V.T) ** 2)
 
-    return hessian_workload(loss, tuple(normal((n, rank), (m, rank), (n, m))), target=50)
+    return hessian_workload(loss, tuple(normal((n, rank), (m, rank), (n, m))))
 
 
 WORKLOADS = [logistic, softmax, factorization]

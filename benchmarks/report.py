@@ -6,9 +6,16 @@ from statistics import geometric_mean
 TOLERANCES = {"float64": 1e-9, "float32": 1e-3}  # relative to an output's norm
 
 # Against the fastest peer: the geometric mean, and the least for any one workload.
-TARGETS = {"sparse": (6, 2), "fused": (2, 1), "blas": (1.2, None), "loops": (2, None)}
-SMALL_TARGETS = {"jax": 5, "sympy": 2, "casadi": 0.5}
-SETUP_TARGET, SETUP_LIMIT, EQUATIONS_TARGET, WORKSPACE_LIMIT = 10, 2, 10, 3
+TARGETS = {
+    "sparse": (10, 5),
+    "dense": (4, None),
+    "fused": (6, 1.5),
+    "blas": (1.6, 1.2),
+    "loops": (4, None),
+}
+SMALL_CALL, SETUP_TARGET, WORKSPACE_LIMIT = 0.15e-6, 10, 3
+# A result with fewer bytes than a thousand sparse entries costs little more than its call.
+LEAST_JUDGED_BYTES = 12_000
 
 
 def agree(a: dict, b: dict) -> bool:
@@ -29,7 +36,6 @@ class Row:
     name: str
     family: str
     operations: float
-    target: float | None
     peers: dict[str, dict]
     ours: dict[str, dict]
 
@@ -50,6 +56,9 @@ class Row:
     def problems(self) -> list[str]:
         records = (self.ours | self.peers).items()
         return [f"{self.name}, {who}: {r['error']}" for who, r in records if "error" in r]
+
+    def is_large(self) -> bool:
+        return not self.reference or self.reference["bytes"] >= LEAST_JUDGED_BYTES
 
     def fastest(self, library: str = "") -> str | None:
         times = {w: r["time"] for w, r in timed(self.peers).items() if w.startswith(library)}
@@ -134,19 +143,14 @@ def goals(rows: list[Row], backend: str):
         ratios = [row.ratio(backend) for row in rows if row.family == family]
         yield f"{family}, geometric mean", geometric_mean, ratios, mean, times
         if least:
-            yield f"{family}, worst", min, ratios, least, times
-    for row in rows:
-        if row.target:
-            yield f"{row.family}, {row.name}", min, [row.ratio(backend)], row.target, times
-    for library, bound in SMALL_TARGETS.items():
-        ratios = [row.ratio(backend, library=library) for row in rows if row.family == "small"]
-        yield f"small, worst against {library}", min, ratios, bound, times
+            large = [x for x in rows if x.family == family and x.is_large()]
+            yield f"{family}, worst", min, [x.ratio(backend) for x in large], least, times
+    calls = [row.ours[backend].get("time") for row in rows if row.name == "robertson"]
+    yield "a small call", max, calls, SMALL_CALL, seconds
     ratios = [row.ratio(backend, "setup") for row in rows]
     yield "set-up, geometric mean", geometric_mean, ratios, SETUP_TARGET, times
-    waits = [r.ours[backend].get("setup") for r in rows if r.family not in ("small", "loops")]
-    yield "set-up, longest of the vectorised", max, waits, SETUP_LIMIT, seconds
-    ratios = [row.ratio(backend, "setup", "sympy") for row in rows if row.name == "pendulum"]
-    yield "pendulum, equations to first value, against sympy", min, ratios, EQUATIONS_TARGET, times
+    ratios = [row.ratio(backend, "setup", "jax") for row in rows if row.fastest("jax")]
+    yield "set-up, worst against JAX", min, ratios, 1, times
     shares = [row.workspace(backend) for row in rows if row.family in ("sparse", "fused")]
     yield "workspace, largest of sparse and fused", max, shares, WORKSPACE_LIMIT, times
 

@@ -96,7 +96,6 @@ def races(chosen: list[tuple[str, str]], options, earlier: dict) -> Iterator[tup
         entries[name] = {
             "family": family,
             "operations": workload.operations,
-            "target": workload.target,
             "peers": earlier.get(name, {}).get("peers", {}),
             "ours": {},
         }

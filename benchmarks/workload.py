@@ -26,7 +26,6 @@ class Workload:
     derive: Callable[[Any], Callable]  # from the derivant module to the function to compile
     peers: dict[str, Callable[[], Contender]]  # by "library" or "library-formulation"
     operations: float = 0  # the least floating-point work known, where that sets the floor
-    target: float | None = None  # a ratio of its own, in place of the family's
 
     def derivant(self, backend: str | None = None) -> tuple[Callable, tuple]:
         import derivant as dv

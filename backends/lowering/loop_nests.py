@@ -9,13 +9,15 @@ from derivant.expressions import functions as fn
 from derivant.expressions.bits import fused_multiply_add
 from derivant.expressions.index import Axis, Shape
 from derivant.expressions.scalar import Fold
-from derivant.optimize.schedule.cpu.lanes import keeps_lanes, lane_bytes, vectorise
+from derivant.optimize.schedule.cpu.lanes import keeps_lanes, lane_bytes, pair_vectors, vectorise
 from derivant.optimize.schedule.kernel import Buffer, Store
 from derivant.optimize.schedule.nests import Block, Loop, nest
 
 # A running sum restarts after this many steps, which keeps its error near that of pairwise sums.
 _RUN = 512
 _MAX_REPEATED_VALUES = 16
+# Less work would not repay compiling each vector instruction twice.
+_MIN_PAIRED_WORK = 2**22
 
 Stretch = tuple[int | Instruction, int | Instruction]
 
@@ -40,6 +42,8 @@ class NestEmitter(StoreEmitter):
         if most_lanes > 1:
             self.mask_bytes = lane_bytes(stores)
             vectorise(kernel, block, most_lanes * 8 // self.mask_bytes, kernel.tasks)
+            if self.target.pairs_vectors and kernel.operations >= _MIN_PAIRED_WORK:
+                pair_vectors(block, kernel.tasks)
         loop = _vector_loop(block)
         lanes = loop.lanes if loop else 1
         for store in stores:

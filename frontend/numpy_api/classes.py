@@ -38,6 +38,12 @@ def _of_normal(method: str, frozen: Any, x: Any) -> Tensor:
     return getattr(multivariate_normal, method)(x, frozen.mean, frozen.cov, frozen.allow_singular)
 
 
+def _operator(kind: type, *arguments: Any, **options: Any) -> Any:
+    """Without a dtype, SciPy would call `matvec` and make a plain array of the result."""
+    is_typed = len(arguments) > 4 or options.get("dtype") is not None
+    return kind(*arguments, **options | ({} if is_typed else {"dtype": float}))
+
+
 def _methods(meaning: Method, names: str) -> dict[str, Method]:
     return {name: partial(meaning, name) for name in names.split()}
 
@@ -64,6 +70,7 @@ _ON_TENSORS: dict[str, dict[str, Method]] = {
     "numpy Polynomial": {"__call__": _power_series},
     "pandas DataFrame": {"dot": product},
     "pandas Series": {"dot": product},
+    "scipy LinearOperator": {"__new__": _operator},
     "scipy sparray": _SPARSE,
     "scipy spmatrix": _SPARSE,
     "scipy CubicSpline": _PPOLY | _built_by(splines.cubic),
@@ -98,7 +105,7 @@ def _either(kind: type, name: str, on_tensors: Method) -> Method:
 
     def method(first: Any, *arguments: Any, **options: Any) -> Any:
         is_blank = name == "__new__" and sparse.is_to_be_filled(kind, *arguments[:1])
-        if is_blank or not is_known((arguments, options)):
+        if is_blank or on_tensors is _operator or not is_known((arguments, options)):
             bound = partial(on_tensors, kind if name == "__new__" else first)
             if name == "__call__" and len(arguments) == 1:
                 return over_selection(bound, 0, arguments, options)

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from scipy.sparse.linalg import LinearOperator
+
 from derivant import tracing
 from derivant.computations import delta
 from derivant.computations.nodes import Custom, Node, SolverRule
@@ -45,9 +47,12 @@ def conjugate_gradients(
 
 
 def _as_function(operator: Any) -> Operator:
-    """SciPy's `LinearOperator` would turn its argument into a plain array."""
-    own = getattr(operator, "_CustomLinearOperator__matvec_impl", None)
-    return (lambda x: tracing.call(own, x)) if own else lambda x: operator @ x
+    """A `LinearOperator`'s public methods would turn their argument into a plain array."""
+    if not isinstance(operator, LinearOperator):
+        return lambda x: operator @ x
+    if hasattr(operator, "A"):  # from `aslinearoperator`
+        return _as_function(operator.A)
+    return lambda x: tracing.call(operator._matvec, x)
 
 
 def cg(

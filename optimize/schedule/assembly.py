@@ -2,11 +2,14 @@
 
 import itertools
 import math
+from collections import Counter
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from contextvars import ContextVar
 from typing import NamedTuple
 
 from derivant.computations import build, terms
-from derivant.computations.nodes import Node, Reduction
+from derivant.computations.nodes import Map, Node, Reduction, Sum, walk
 from derivant.computations.terms import Term, Terms
 from derivant.expressions import functions as fn
 from derivant.expressions.formula import ScalarFunction
@@ -27,6 +30,8 @@ from derivant.optimize.planes import LONGEST_UNROLLED
 from derivant.optimize.schedule.costs import task_count
 from derivant.optimize.schedule.target import Target
 
+# How many points of a node may be unrolled: the first of these that keeps the code this short.
+_UNROLLINGS, _MAX_UNROLLED_LENGTH = (81, 27, 9, 4), 5000
 _MAX_ALIGNED = 32
 # Past both of these sizes there is a row for each core, rather than for each of many tasks.
 _MAX_FINE_ROW, _MAX_FINE_ROWS = 2**10, 2**16
@@ -45,8 +50,23 @@ class Piece(NamedTuple):
     within: tuple[Index, ...] = ()
 
 
+_most_unrolled = ContextVar("most_unrolled", default=_UNROLLINGS[0])
+
+
 def short_axes(shape: Shape) -> list:
-    return terms.short_axes(shape, LONGEST_UNROLLED)
+    return terms.short_axes(shape, LONGEST_UNROLLED, _most_unrolled.get())
+
+
+def unrolling_for(outputs: Sequence[Node]) -> AbstractContextManager:
+    """A block in which `short_axes` unrolls less, if this graph's code would be too long."""
+    shapes = Counter([node.shape for node in walk(outputs) if isinstance(node, Map | Sum)])
+
+    def length(most: int) -> int:
+        axes = {shape: terms.short_axes(shape, LONGEST_UNROLLED, most) for shape in shapes}
+        return sum(n * math.prod(x.extent for x in axes[shape]) for shape, n in shapes.items())
+
+    limit = max(_MAX_UNROLLED_LENGTH, _UNROLLINGS[-1] * shapes.total())
+    return _most_unrolled.set(next(most for most in _UNROLLINGS if length(most) <= limit))
 
 
 def pieces_of(value: Node, target: Index, order: Sequence[int] | None = None) -> list[Piece]:

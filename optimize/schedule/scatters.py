@@ -31,6 +31,7 @@ from derivant.optimize.schedule.assembly import (
     short_axes,
 )
 from derivant.optimize.schedule.costs import Estimates
+from derivant.optimize.schedule.reshaping import buffered
 from derivant.optimize.schedule.target import Target
 
 # Up to this many pieces are told apart by their formulas, rather than by listing their entries.
@@ -38,6 +39,8 @@ _MAX_FORMULAS = 32
 # Rows of each task's own cost little if they are short, or if each place is hit this often.
 _MIN_OWNED_SIZE, _MAX_OWNED_HITS = 2**15, 8
 
+# The entries in a cache line, and in a term that several cores write.
+_LINE, _MIN_STREWN = 8, 2**14
 Summer = Callable[[Terms, int], Node]
 Sharer = Callable[[Terms, int], list[Piece] | None]
 
@@ -105,6 +108,31 @@ def _without_collisions(parts: Terms, size: int) -> tuple[Terms, Terms, np.ndarr
     return direct, rest, covered
 
 
+def _is_strewn(parts: Terms, size: int) -> bool:
+    """Whether tasks far apart in these terms would write to the same cache lines."""
+    listed = [t for t in parts if not t.index[0].is_affine and t.value.size >= _MIN_STREWN]
+    if not listed or terms.entries(parts) * 2 < size:
+        return False
+    halves = np.zeros((2, size // _LINE + 1), bool)
+    for term in listed:
+        for half, places in zip(halves, np.array_split(positions(term, (size,)), 2)):
+            half[places // _LINE] = True
+    return 4 * np.count_nonzero(halves.all(0)) > halves.shape[1]
+
+
+def _by_reading(parts: Terms, shape: Shape) -> Node:
+    """Disjoint terms are stored in their own order, and each place then reads its entry."""
+    zero = build.zeros((1,), parts[0].value.dtype)
+    values = list(dict.fromkeys([zero, *[term.value for term in parts]]))
+    starts = dict(zip(values, itertools.accumulate([x.size for x in values], initial=0)))
+    sources = np.zeros(math.prod(shape), int)
+    for term in parts:
+        sources[positions(term, sources.shape)] = starts[term.value] + np.arange(term.value.size)
+    return build.gather(
+        buffered(*values), (tabulate(sources.reshape(shape), axes_of(shape)),), shape
+    )
+
+
 def _by_listing(parts: Terms, shape: Shape, summed: Summer, owned: Sharer) -> Node:
     size, dtype = math.prod(shape), parts[0].value.dtype
     apart = [p for t in parts for p in terms.unrolled(t, short_axes(t.domain))]
@@ -119,6 +147,9 @@ def _by_listing(parts: Terms, shape: Shape, summed: Summer, owned: Sharer) -> No
     flat = [Term(t.masked_value, (ravel(t.index, shape),)) for t in parts]
     direct, rest, covered = _without_collisions(flat, size)
     stored = flat_pieces(direct, (size,))
+    is_strewn = _is_strewn(direct, size)
+    if not rest and is_strewn:
+        return _by_reading(direct, shape)
     if not rest:
         return Assembly(stored, (), not covered.all(), (), shape)
     if not all(term.is_static for term in rest) or terms.entries(rest) > 64 * size:
@@ -141,9 +172,12 @@ def _by_listing(parts: Terms, shape: Shape, summed: Summer, owned: Sharer) -> No
     sums = summed(compact, len(places))
     if not direct and len(places) == size:
         return build.gather(sums, (ravel(identity(shape), shape),), shape)
-    last = tuple(pieces_of(sums, tabulate(places, axes_of(places.shape))))
+    summed_term = Term(sums, (tabulate(places, axes_of(places.shape)),))
+    last = flat_pieces([summed_term], (size,))
     if covered[places].any():
         return Assembly(stored, last, not covered.all(), (), shape)
+    if is_strewn:
+        return _by_reading([*direct, summed_term], shape)
     return Assembly(stored + last, (), not (covered | hit).all(), (), shape)
 
 

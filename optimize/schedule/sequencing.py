@@ -36,7 +36,7 @@ from derivant.expressions.index import (
     strides_of,
 )
 from derivant.expressions.interning import postorder
-from derivant.optimize.schedule.assembly import Tiles
+from derivant.optimize.schedule.assembly import Tiles, unrolling_for
 from derivant.optimize.schedule.cpu.cpu_plans import CpuPlanner
 from derivant.optimize.schedule.fusion import Fusion
 from derivant.optimize.schedule.gpu.gpu_plans import GpuFusion, GpuPlanner
@@ -187,6 +187,15 @@ def lower(
     context: Context,
 ) -> list[Step]:
     """Steps that write each output to its place, from the places of the variables."""
+    with unrolling_for([output for output, _ in outputs]):
+        return _lowered(given, outputs, context)
+
+
+def _lowered(
+    given: Mapping[Node, Location] | Mapping[Variable, Location],
+    outputs: Sequence[tuple[Node, Location]],
+    context: Context,
+) -> list[Step]:
     target, places = context.target, dict[Node, Location](given.items())
     kind = GpuPlanner if target.is_gpu else CpuPlanner if target.has_libraries else Planner
     planner = kind(target)

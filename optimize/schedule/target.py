@@ -15,6 +15,8 @@ class Target(NamedTuple):
     has_fma: bool = False
     # How many SIMD registers a core has.
     registers: int = 16
+    # Whether vectors of two registers compile well, so that a long formula can overlap with itself.
+    pairs_vectors: bool = False
     # A core's own cache (L2), and the one that the cores share (L3).
     core_cache_bytes: int = 2**20
     shared_cache_bytes: int = 2**25

@@ -149,3 +149,35 @@ def test_a_sum_of_many_overlapping_slices_does_not_read_itself(backend, taps, st
 
     np.testing.assert_allclose(dv.grad(energy)(x), 2 * window.T @ window @ x)
     np.testing.assert_allclose(dv.hessian(energy)(x), 2 * window.T @ window)
+
+
+def test_entries_that_are_strewn_over_a_result_are_read_into_it(backend):
+    size, rng = 40_000, np.random.default_rng(0)
+    places, others, x = (
+        rng.permutation(size + 9)[:size],
+        rng.integers(0, size, 99),
+        rng.random(size),
+    )
+
+    def moved(x):
+        return np.bincount(places, np.sin(x), 2 * size) + np.bincount(
+            others + size + 9, x[:99], 2 * size
+        )
+
+    np.testing.assert_allclose(dv.jit(moved)(x), moved(x))
+
+
+def test_the_short_axes_of_a_long_graph_stay_loops(native_backend):
+    def power(steps):
+        def product(A):
+            B = A
+            for k in range(steps):
+                B = np.sin(B) + np.cos(k + B) * A
+            return B
+
+        program = dv.jit(product).program(A)
+        np.testing.assert_allclose(program([A])[0], product(A))
+        return len(program.source)
+
+    A = np.random.default_rng(0).random((3, 3, 3, 3)) / 9
+    assert power(40) < 2 * power(10)

@@ -14,6 +14,8 @@ _MAX_LANE_ROW = 1024
 _OUTER_PENALTY = 1.2
 _MIN_TILE_SUMS = 8
 _STALL_COST = 20
+# A loop of up to so many values is paired if it holds a function that costs this much.
+_MAX_PAIRED, _SLOW_COST = 150, 10
 
 
 def lane_bytes(stores: Sequence[Store]) -> int:
@@ -93,3 +95,16 @@ def _make_scalar(block: Sequence[Scalar | Loop | Store]) -> None:
         if isinstance(loop, Loop):
             loop.lanes = 1
             _make_scalar(loop.body)
+
+
+def pair_vectors(block: Block, share: int = 1) -> None:
+    """Double the lanes of innermost loops that would wait on the latency of a long formula."""
+    for loop in [item for item in block if isinstance(item, Loop)]:
+        pair_vectors(loop.body)
+        indices = [x.index for x in loop.body if isinstance(x, Indexed | Store)]
+        is_plain = all(index.stride(loop.axis) in (0, 1) for index in indices)
+        is_flat = len(loop.body) <= _MAX_PAIRED and not any(isinstance(x, Loop) for x in loop.body)
+        is_slow = any(isinstance(x, Apply) and x.function.cost >= _SLOW_COST for x in loop.body)
+        length = loop.axis.extent if loop.folds else loop.axis.extent // share
+        if loop.lanes > 1 and is_plain and is_flat and is_slow and length >= 16 * loop.lanes:
+            loop.lanes *= 2

@@ -92,7 +92,7 @@ def test_conjugate_gradients_to_second_order(form, native_backend):
     k, load = 1 + np.sin(np.arange(size)) ** 2, np.cos(np.arange(size))
 
     def solution(k, **options):
-        operator = LinearOperator(K.shape, lambda x: K @ x + k * x, dtype=float)
+        operator = LinearOperator(K.shape, lambda x: K @ x + k * x)
         A = K + diags_array(k) if form == "sparse" else operator
         return cg(A, load, rtol=1e-12, M=diags_array(1 / (2 + k)), **options)
 
