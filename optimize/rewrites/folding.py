@@ -11,6 +11,7 @@ from derivant.expressions import functions as fn
 from derivant.expressions.index import axes_of, identity
 from derivant.expressions.rules import RuleSet
 from derivant.expressions.tables import tabulate
+from derivant.optimize.rewrites.structure import is_worth_listing
 
 CONSTANTS = RuleSet()
 rule = CONSTANTS.rule
@@ -18,8 +19,6 @@ rule = CONSTANTS.rule
 # Past these sizes a formula of indices is cheaper to compute than to store.
 _MAX_FOLDED = {"f": 2**23, "b": 2**12}
 _MAX_FOLDED_WORK = 2**28
-# Below this share of nonzeros a sparse product beats BLAS.
-_SPARSE_DENSITY = 0.05
 _MAX_DIAGONALS = 16
 
 
@@ -81,11 +80,10 @@ def _as_sparse(array: np.ndarray) -> Node | None:
         return build.zeros(array.shape, array.dtype)
     if array.ndim < 2 or count * 2 > array.size:
         return None
-    few = count <= max(_SPARSE_DENSITY * array.size, *array.shape)
     return (
         _diagonals(array, _MAX_DIAGONALS)
         or _kronecker(array)
-        or (_entries(array, np.nonzero(array)) if few else None)
+        or (_entries(array, np.nonzero(array)) if is_worth_listing(count, array.shape) else None)
     )
 
 

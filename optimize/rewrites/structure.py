@@ -7,10 +7,11 @@ reads the other factor at the scatter's entries, and a sum over it is again a sc
 import math
 
 from derivant.computations import build, collapsing, merging, terms
-from derivant.computations.nodes import Gather, Map, Node, Reduction, Scatter, Sum
+from derivant.computations.nodes import Call, Gather, Map, Node, Reduction, Scatter, Sum
+from derivant.computations.routines import CUMSUM, CUMSUM_FROM_END
 from derivant.computations.terms import Term, assemble, terms_of
 from derivant.expressions import functions as fn
-from derivant.expressions.index import identity
+from derivant.expressions.index import IndexMap, Shape, identity
 from derivant.expressions.rules import RuleSet
 
 STRUCTURE = RuleSet()
@@ -20,11 +21,25 @@ rule = STRUCTURE.rule
 _MAX_PIECES = 64
 # A mostly dense sum of more parts than this is better formed than kept apart.
 _MAX_MIXED_PARTS = 8
+# In a product, an entry found through tables costs as much as this many of a dense array.
+_LISTED_COST = 20
+
+
+def is_worth_listing(count: int, shape: Shape) -> bool:
+    """Whether reading that many entries through tables beats working on the whole array."""
+    return count <= max(math.prod(shape) / _LISTED_COST, *shape)
 
 
 def _repeats_an_axis(node: Gather | Scatter) -> bool:
     axes = [axis for entry in node.index for axis in entry.axes]
     return len(set(axes)) < len(axes)
+
+
+def _is_listed(index: IndexMap) -> bool:
+    """Whether it is a list of coordinates, as in `A[rows, columns]`, which has no runs to vectorise."""
+    axes = [axis for entry in index for axis in entry.axes]
+    shared = {axis for axis in axes if axes.count(axis) > 1}
+    return any(not entry.is_affine and not shared.isdisjoint(entry.axes) for entry in index)
 
 
 def is_structured(node: Node) -> bool:
@@ -54,6 +69,9 @@ def gather_entries(node: Gather) -> Node | None:
         return None
     parts = terms_of(node.source)
     if not all(term.is_static for term in parts):
+        return None
+    listed = terms.entries(term for term in parts if _is_listed(term.index))
+    if node.size != node.source.size and not is_worth_listing(listed, node.source.shape):
         return None
     return _assembled(collapsing.gather(parts, node.index, node.shape, node.source.shape, ()), node)
 
@@ -88,6 +106,8 @@ def shrink_early(node: Gather) -> Node | None:
     read = math.prod(node.shape[k] for k in node.read)
     small_part = source.size >= 2**22 and read * 256 <= source.size
     if read >= source.size or not (_repeats_an_axis(node) or small_part):
+        return None
+    if _is_listed(node.index) and not is_worth_listing(read, source.shape):
         return None
     if isinstance(source, Map | Sum):
         parts = [build.gather(x, node.index[: x.ndim], node.shape) for x in source.operands]
@@ -169,3 +189,18 @@ def sum_entries(node: Reduction) -> Node | None:
     kept = [k for k in range(node.source.ndim) if k not in node.axes]
     parts = [terms.moved(t, tuple(t.index[k] for k in kept)) for t in terms_of(node.source)]
     return _assembled(parts, node)
+
+
+@rule(Call)
+def accumulate_one_row(node: Call) -> Node | None:
+    """cumsum(one row of entries) -> that row, repeated to the end"""
+    if node.routine not in (CUMSUM, CUMSUM_FROM_END) or not isinstance(node.operands[0], Scatter):
+        return None
+    parts = terms_of(node.operands[0])
+    if len(parts) != 1 or parts[0].index[-2].terms:
+        return None
+    term, (*batch, row, column) = parts[0], parts[0].index
+    first, stop = (row.offset, node.shape[-2]) if node.routine is CUMSUM else (0, row.offset + 1)
+    (step,) = identity((stop - first,), len(term.domain))
+    repeated = terms.reindexed(term, identity(term.domain), (*batch, step + first, column))
+    return assemble([repeated], node.shape, node.dtype)
