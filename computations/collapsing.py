@@ -24,9 +24,10 @@ from derivant.expressions.index import (
 
 # How many terms may read each row before they are collapsed.
 _TERMS_PER_ROW = 48
-# How many terms there may be if they are small, or if they fill much of the tensor.
-_MAX_TERMS = 256
-_MAX_DENSE_TERMS = 32
+# How many terms there may be if they are small, if they fill much of the tensor, and if both.
+_MAX_TERMS, _MAX_DENSE_TERMS, _MAX_SMALL_DENSE_TERMS = 256, 32, 8
+# A tensor with no more entries than this is computed in registers, so its terms cost nothing.
+_MAX_UNROLLED = 256
 
 
 def _repeats_no_position(term: Term, shape: Shape) -> bool:
@@ -91,6 +92,14 @@ def _reads_of_rows(term: Term, rank: int) -> int:
     return math.prod(axis.extent for axis in axes)
 
 
+def _is_crowded(count: int, filled: int, size: int, per_row: float) -> bool:
+    """Whether handling that many terms one by one costs more than their structure saves."""
+    if filled * 8 < size:
+        return count > _MAX_TERMS and per_row > 4 and filled <= 256 * count
+    is_small = _MAX_UNROLLED < size <= 4096 * count and per_row > 4
+    return count > (_MAX_SMALL_DENSE_TERMS if is_small else _MAX_DENSE_TERMS)
+
+
 def within_budget(
     parts: Terms, shape: Shape, tail: Shape, grids: Iterable[Shape] = (), multiplies: bool = True
 ) -> Terms:
@@ -102,11 +111,8 @@ def within_budget(
     if len(parts) <= 2:
         return parts
     per_row = sum(_reads_of_rows(term, len(shape)) for term in parts) / math.prod(shape)
-    # Many small terms cost more to handle one by one than their structure saves.
     count, size = sum(multiplies or bool(term.domain) for term in parts), math.prod(shape + tail)
-    is_crowded = (count > _MAX_TERMS and per_row > 4 and entries(parts) <= 256 * count) or (
-        count > _MAX_DENSE_TERMS and entries(parts) * 8 >= size
-    )
+    is_crowded = _is_crowded(count, entries(parts), size, per_row)
     if per_row <= _TERMS_PER_ROW and not is_crowded:
         return parts
     for grid in dict.fromkeys([shape, tail, *grids]) if shape else ():

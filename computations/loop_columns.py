@@ -24,8 +24,10 @@ from derivant.expressions.tables import tabulate
 # Columns are coloured only if there are this many, and their pattern has at most so many entries.
 _MIN_PACKED = 8
 _MAX_PATTERN = 2**25
-# A pattern that still grows after this many steps counts as full.
-_MAX_GROWING_STEPS = 64
+# A pattern that still grows after this many hops, two to a step, counts as full.
+_MAX_GROWING_HOPS = 128
+# A pattern with more places than this is spread as bits once it fills in, in blocks of columns.
+_MIN_BITS, _BLOCK_WORDS = 2**12, 2**18
 
 
 def _entries(delta: Terms, shape: Shape, tail: Shape) -> np.ndarray | None:
@@ -73,16 +75,52 @@ def _reached(
                 edges.append(np.arange(x.size) + np.array([[first[k]], [first[outputs[k]]]]))
     flow = _matrix(edges, (int(first[-1]),) * 2)
     flow = flow.T.tocsr() if back else flow
-    pattern = fresh = _matrix(given, (int(first[-1]), math.prod(tail)))
     # A step is two hops: from the inputs to the outputs, and on to the next step's carries.
-    for hop in range(2 * node.length - 1):
+    pattern = _spread(_matrix(given, (int(first[-1]), math.prod(tail))), flow, 2 * node.length - 1)
+    return None if pattern is None else [pattern[first[k] : first[k + 1]] for k in targets]
+
+
+def _spread(pattern: Any, flow: Any, hops: int) -> Any:
+    """The pattern with all that `flow` carries it to in so many hops. None if that is too much."""
+    fresh = pattern
+    for hop in range(hops):
+        if pattern.nnz > _MAX_PATTERN or hop > _MAX_GROWING_HOPS:
+            return None
+        if 64 * pattern.nnz > math.prod(pattern.shape) > _MIN_BITS:
+            return _spread_as_bits(pattern, flow, hops - hop, _MAX_GROWING_HOPS - hop)
         fresh = (flow @ fresh) > pattern
         if not fresh.nnz:
             break
         pattern = pattern + fresh
-        if pattern.nnz > _MAX_PATTERN or hop > 2 * _MAX_GROWING_STEPS:
+    return pattern
+
+
+def _spread_as_bits(pattern: Any, flow: Any, hops: int, most: int) -> Any:
+    """As `_spread`, with 64 columns to a word. It may grow for `most` hops."""
+    from scipy.sparse import csr_array, hstack
+
+    fed = np.flatnonzero(np.diff(flow.indptr))
+    width = 64 * max(1, _BLOCK_WORDS // (flow.nnz + flow.shape[0]))
+    blocks, count, pattern = [], 0, pattern.tocsc()
+    for start in range(0, pattern.shape[1], width):
+        block = pattern[:, start : start + width].tocsr().toarray()
+        octets = np.packbits(block, axis=1)
+        words = np.pad(octets, [(0, 0), (0, -octets.shape[1] % 8)]).view(np.uint64)
+        for hop in range(hops):
+            before = words[fed]
+            after = before | np.bitwise_or.reduceat(words[flow.indices], flow.indptr[fed])
+            if np.array_equal(before, after):
+                break
+            if hop > most:
+                return None
+            words[fed] = after
+        if (count := count + np.bitwise_count(words).sum()) > _MAX_PATTERN:
             return None
-    return [pattern[first[k] : first[k + 1]] for k in targets]
+        block = np.unpackbits(words.view(np.uint8), axis=1, count=block.shape[1]).view(bool)
+        starts = np.concatenate([[0], np.cumsum(np.count_nonzero(block, axis=1))])
+        columns = np.flatnonzero(block) % block.shape[1]
+        blocks.append(csr_array((np.ones(len(columns), bool), columns, starts), block.shape))
+    return hstack(blocks, "csr")
 
 
 def _colours(patterns: Sequence[Any]) -> np.ndarray | None:

@@ -6,7 +6,7 @@ recurrence stays outside the loop, where `rerolling` makes array operations of i
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,8 +16,11 @@ from derivant.computations.loops import Loop
 from derivant.computations.nodes import (
     Call,
     Constant,
+    Gather,
+    Map,
     Node,
     Part,
+    Reduction,
     Scan,
     Sum,
     Tag,
@@ -34,6 +37,10 @@ _MIN_PASSES, _MIN_NODES = 12, 150
 _MAX_WASTE = 3
 # How many ways to cut a graph into passes are compared.
 _MAX_CUTS = 4
+# An array of up to this many entries is compiled entry by entry.
+_MAX_UNROLLED = 81
+# Up to this many entries of a derivative are allowed for each node, as in a small Hessian.
+_ENTRIES_PER_NODE = 128
 
 
 class Earlier(NamedTuple):
@@ -41,6 +48,14 @@ class Earlier(NamedTuple):
 
     role: int
     lag: int
+
+
+def weight(nodes: Collection[Node], growth: int) -> int:
+    """Their number, in which a small array counts by the entries that its derivative unrolls to."""
+    if growth < 2:
+        return len(nodes)
+    sizes = [x.size for x in nodes if x.size <= _MAX_UNROLLED and isinstance(x, Map | Reduction)]
+    return len(nodes) + sum(sizes) * growth // _ENTRIES_PER_NODE
 
 
 def _operation(node: Node) -> Hashable:
@@ -68,7 +83,16 @@ def _cuts(order: Sequence[Node], uses: Counter[Node]) -> Iterator[set[Node]]:
         path += [node] * (depths[node] > depths.get(step, 0))
         node = step
     numbers: dict[Hashable, int] = {}
-    kinds = {x: numbers.setdefault(_operation(x), len(numbers)) for x in order}
+
+    def is_datum(x: Node) -> bool:
+        """Whether it is one pass's own number, or its own part of an array that all of them read."""
+        is_part = isinstance(x, Gather) and uses[x.source] >= _MIN_PASSES
+        return uses[x] < _MIN_PASSES and (is_part or isinstance(x, Constant))
+
+    kinds = {
+        x: numbers.setdefault(x.shape if is_datum(x) else _operation(x), len(numbers))
+        for x in order
+    }
     # With its operands' kinds, an operation seldom comes twice in a pass.
     kinds = {x: hash((kinds[x], *[kinds.get(y, -1) for y in x.operands])) for x in order}
     by_count = {n: kind for kind, n in Counter(map(kinds.get, path)).items() if n >= _MIN_PASSES}
@@ -118,10 +142,10 @@ class _Passes:
             found[time] = Earlier(place[0], time - place[1]) if place else node.operands[k]
         return found
 
-    def size(self) -> float:
+    def size(self, growth: int) -> float:
         """About how many nodes the step has; infinite if it would be no gain, or not be safe."""
         size, lags = len(self.members), dict[int, int]()
-        if self.count < _MIN_PASSES or len(self.places) < _MIN_NODES:
+        if self.count < _MIN_PASSES or weight(self.places, growth) < _MIN_NODES:
             return np.inf
         for role, members in self.members.items():
             model = next(iter(members.values()))
@@ -220,10 +244,11 @@ class _Rolled:
         return found
 
 
-def with_one_loop(roots: Sequence[Node], order: Sequence[Node]) -> list[Node] | None:
+def with_one_loop(roots: Sequence[Node], order: Sequence[Node], growth: int) -> list[Node] | None:
     """Equal nodes with a loop for the longest recurrence in their graph `order`, if any."""
     uses = Counter([x for node in order for x in node.operands])
-    sized = [(x.size(), x) for marks in _cuts(order, uses) for x in [_Passes(order, uses, marks)]]
+    candidates = [_Passes(order, uses, marks) for marks in _cuts(order, uses)]
+    sized = [(passes.size(growth), passes) for passes in candidates]
     size, passes = min(sized, key=lambda pair: pair[0], default=(np.inf, None))
     if passes is None or size == np.inf:
         return None

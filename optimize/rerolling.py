@@ -16,11 +16,12 @@ from derivant.computations.nodes import (
     visiting,
     walk,
 )
+from derivant.computations.singular import is_point
 from derivant.expressions import functions as fn
 from derivant.expressions.index import IndexMap, Shape, axes_of, compose, fixed, identity
 from derivant.expressions.tables import tabulate
 from derivant.optimize.families import MIN_MEMBERS, Addend, Families, is_placed
-from derivant.optimize.recurrences import with_one_loop
+from derivant.optimize.recurrences import weight, with_one_loop
 
 # An operation on arrays takes about as long to compile as this many on scalars.
 _MIN_SHRINKAGE = 12
@@ -29,6 +30,8 @@ _MIN_SHRINKAGE = 12
 _MIN_NODES, _MIN_DERIVED_NODES = 4000, 24_000
 # What is about to be differentiated will grow, perhaps twice, so that a smaller gain is worth it.
 _MIN_TRACED_NODES, _MIN_TRACED_SHRINKAGE = 400, 5
+# A column of a Hessian takes about this many times the operations of one of a Jacobian.
+_SECOND_ORDER = 8
 
 
 def _table(numbers: Sequence[int], lead: Shape) -> IndexMap:
@@ -148,18 +151,29 @@ def reroll(roots: Sequence[Node], points: Collection[Node] = ()) -> list[Node]:
     """
     order = _graph(roots)
     is_derived = not points and any([isinstance(node, Tag) for node in order])
-    if len(order) < (
-        _MIN_TRACED_NODES if points else _MIN_DERIVED_NODES if is_derived else _MIN_NODES
-    ):
+    least = _MIN_TRACED_NODES if points else _MIN_DERIVED_NODES if is_derived else _MIN_NODES
+    growth = _growth(roots, points)
+    if (size := weight(order, growth)) < least:
         return list(roots)
-    size = len(order)
-    while not is_derived and (looped := with_one_loop(roots, order)):
-        roots, order = looped, _graph(looped)
-    families = Families(order, roots)
+    rolled, count = roots, len(order)
+    while not is_derived and (looped := with_one_loop(rolled, order, growth)):
+        rolled, order = looped, _graph(looped)
+    # Only a recurrence makes each operation grow with the columns of the derivative.
+    if rolled is roots and (size := count) < least:
+        return list(roots)
+    families = Families(order, rolled)
     remaining = sum(len(x) if len(x) < MIN_MEMBERS else 1 for x in families.members)
     if remaining * (_MIN_TRACED_SHRINKAGE if points else _MIN_SHRINKAGE) > size:
         return list(roots)
-    return [*map(_Rerolled(families).value, visiting(roots))]
+    return [*map(_Rerolled(families).value, visiting(rolled))]
+
+
+def _growth(roots: Sequence[Node], points: Collection[Node]) -> int:
+    """About how many times longer than a gradient the derivative that is being taken will be."""
+    columns = sum(point.size for point in points)
+    if any(is_point(point.operands[0]) for point in points):
+        return _SECOND_ORDER * columns
+    return min(columns, sum(root.size for root in roots))
 
 
 def _graph(roots: Sequence[Node]) -> list[Node]:
