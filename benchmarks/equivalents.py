@@ -495,3 +495,57 @@ def hidden_markov(steps, states=4):
         return np.log(np.sum(loop(lambda p, row: p @ moves * row, emitted[0], emitted)))
 
     return noise(states, states), both_loops(likelihood)
+
+
+@job(dv.hessian, 100)
+def grouped_regression(groups, width=5):
+    counts = np.random.default_rng(0).integers(5, 80, groups)
+    X, y, owners = noise(counts.sum(), width), noise(counts.sum()), np.repeat(range(groups), counts)
+    pieces = [*zip(np.split(X, np.cumsum(counts)[:-1]), np.split(y, np.cumsum(counts)[:-1]))]
+
+    def whole(p):
+        return np.sum(np.log(np.bincount(owners, np.exp(X @ p - y))))
+
+    def by_groups(p):
+        return sum(np.log(np.sum(np.exp(rows @ p - own))) for rows, own in pieces)
+
+    return noise(width), {"bincount": whole, "for": by_groups}
+
+
+@job(dv.grad, 60)
+def autocovariance(lags, n=1000):
+    def by_lags(x):
+        return np.array([x[: n - k] @ x[k:] for k in range(lags)])
+
+    def padded(x):
+        return np.correlate(np.pad(x, (0, lags - 1)), x)
+
+    return noise(n), through(lambda c: np.sum(np.log(c)), {"correlate": padded, "for": by_lags})
+
+
+@job(dv.grad, 100)
+def partial_likelihood(n):
+    X = noise(n, 6)
+
+    def by_events(p):
+        risk = X @ p
+        return sum(np.log(np.sum(np.exp(risk[k:]))) - risk[k] for k in range(n))
+
+    def accumulated(p):
+        return np.sum(np.log(np.cumsum(np.exp(X @ p)[::-1]))) - np.sum(X @ p)
+
+    return noise(6), {"cumsum": accumulated, "for": by_events}
+
+
+@job(dv.grad, 40)
+def substitution(n):
+    b = noise(n)
+
+    def by_rows(L):
+        x = np.zeros(n)
+        for k in range(n):
+            x[k] = (b[k] - L[k, :k] @ x[:k]) / L[k, k]
+        return x
+
+    solvers = {"library": lambda L: scipy.linalg.solve_triangular(L, b, lower=True), "for": by_rows}
+    return noise(n, n) + n * np.eye(n), through(lambda x: x @ x, solvers)

@@ -17,6 +17,7 @@ from derivant.expressions.errors import DerivantError, SourceLine, user_line
 from derivant.expressions.formula import INDEX, Expression, ScalarFunction
 from derivant.expressions.index import Index, IndexMap, Shape, axes_read
 from derivant.expressions.interning import Data, Interned, number, postorder
+lazy from derivant.computations import build
 
 MAX_RANK = 48
 # The length of a loop that stops by itself.
@@ -97,16 +98,10 @@ class Node(Expression):
 
     @staticmethod
     def apply(function: ScalarFunction, *operands: Any, dtype: np.dtype | None = None) -> Node:
-        return _build().apply(function, *operands, dtype=dtype)
+        return build.apply(function, *operands, dtype=dtype)
 
     def __repr__(self) -> str:
         return f"<{self.function or type(self).__name__} {self.dtype}{list(self.shape)}>"
-
-
-def _build() -> Any:
-    from derivant.computations import build
-
-    return build
 
 
 class Variable(Node):

@@ -3,6 +3,7 @@
 import linecache
 import os
 import sys
+from functools import cache
 from typing import NamedTuple
 
 _LIBRARIES = frozenset(
@@ -23,10 +24,15 @@ class SourceLine(NamedTuple):
         return f"{name}, line {self.number}" + (f":  {text}" if text else "")
 
 
+@cache
+def _is_library(module: str) -> bool:
+    return module.partition(".")[0] in _LIBRARIES
+
+
 def user_line() -> SourceLine | None:
     """The innermost line on the stack that belongs to neither Derivant nor a library under it."""
     frame = sys._getframe(1)
-    while frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES:
+    while _is_library(frame.f_globals.get("__name__", "")):
         if frame.f_back is None:
             return None
         frame = frame.f_back

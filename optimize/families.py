@@ -37,6 +37,14 @@ def _adds(node: Node) -> bool:
     return isinstance(node, Sum)
 
 
+def operation_of(node: Map | Reduction) -> Hashable:
+    """Equal for nodes that one line makes, and that one array operation can compute."""
+    if isinstance(node, Reduction):
+        return node.combine, node.axes, node.line
+    setting = node.operands[-1].number if node.function in _WITH_SETTING else None
+    return node.function, node.dtype, node.line, setting
+
+
 def is_placed(node: Node) -> bool:
     """Whether it is a scatter to places that are known."""
     return isinstance(node, Scatter) and len(node.operands) == 1
@@ -158,21 +166,12 @@ class Families:
             is_filled_array = node.shape and len(addends) >= MIN_MEMBERS and node.size > _MAX_SMALL
             return node if is_filled_array else frozenset(map(self.kind, addends))
         match node:
-            case Map():
-                last = node.operands[-1].number if node.function in _WITH_SETTING else None
-                return (
-                    node.function,
-                    node.dtype,
-                    node.line,
-                    last,
-                    *map(self.number.get, node.operands),
-                )
+            case Map() | Reduction():
+                return operation_of(node), *map(self.number.get, node.operands)
             case Gather() if len(node.operands) == 1:
                 period = self._periods.get(node.source.shape)
                 role = period and _start(node) % period
                 return Gather, self._access(node, node.source.shape), role
-            case Reduction():
-                return node.combine, node.axes, node.line, self.number[node.source]
             case Call():
                 return node.routine, node.shape, node.line, *map(self.number.get, node.operands)
             case Constant() if node.size <= _MAX_SMALL and node not in self._shared:

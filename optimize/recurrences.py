@@ -85,7 +85,7 @@ def _cuts(order: Sequence[Node], uses: Counter[Node]) -> Iterator[set[Node]]:
     numbers: dict[Hashable, int] = {}
 
     def is_datum(x: Node) -> bool:
-        """Whether it is one pass's own number, or its own part of an array that all of them read."""
+        """Whether it is one pass's own number, or its part of an array that all passes read."""
         is_part = isinstance(x, Gather) and uses[x.source] >= _MIN_PASSES
         return uses[x] < _MIN_PASSES and (is_part or isinstance(x, Constant))
 

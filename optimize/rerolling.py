@@ -21,6 +21,7 @@ from derivant.expressions import functions as fn
 from derivant.expressions.index import IndexMap, Shape, axes_of, compose, fixed, identity
 from derivant.expressions.tables import tabulate
 from derivant.optimize.families import MIN_MEMBERS, Addend, Families, is_placed
+from derivant.optimize.ragged import with_ragged_joined
 from derivant.optimize.recurrences import weight, with_one_loop
 
 # An operation on arrays takes about as long to compile as this many on scalars.
@@ -152,6 +153,8 @@ def reroll(roots: Sequence[Node], points: Collection[Node] = ()) -> list[Node]:
     order = _graph(roots)
     is_derived = not points and any([isinstance(node, Tag) for node in order])
     least = _MIN_TRACED_NODES if points else _MIN_DERIVED_NODES if is_derived else _MIN_NODES
+    if joined := with_ragged_joined(roots, order):
+        roots, order, least = joined, _graph(joined), 0
     growth = _growth(roots, points)
     if (size := weight(order, growth)) < least:
         return list(roots)
@@ -171,7 +174,7 @@ def reroll(roots: Sequence[Node], points: Collection[Node] = ()) -> list[Node]:
 def _growth(roots: Sequence[Node], points: Collection[Node]) -> int:
     """About how many times longer than a gradient the derivative that is being taken will be."""
     columns = sum(point.size for point in points)
-    if any(is_point(point.operands[0]) for point in points):
+    if any(is_point(x) for point in points for x in point.operands):
         return _SECOND_ORDER * columns
     return min(columns, sum(root.size for root in roots))
 

@@ -36,7 +36,7 @@ def _repeats_an_axis(node: Gather | Scatter) -> bool:
 
 
 def _is_listed(index: IndexMap) -> bool:
-    """Whether it is a list of coordinates, as in `A[rows, columns]`, which has no runs to vectorise."""
+    """Whether it is a list of coordinates, as in `A[rows, columns]`, not a set of runs."""
     axes = [axis for entry in index for axis in entry.axes]
     shared = {axis for axis in axes if axes.count(axis) > 1}
     return any(not entry.is_affine and not shared.isdisjoint(entry.axes) for entry in index)

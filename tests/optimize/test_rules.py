@@ -81,6 +81,12 @@ def matrix_program(seed):
     return [*results, np.sum(np.sin(results[1])).delta(symbols["u"])]
 
 
+def running_total_program(row):
+    A, u = dv.variable("A", (3, 12, 2)), dv.variable("u", (3, 2))
+    one_row = np.pad(u[:, None], [(0, 0), (row, 11 - row), (0, 0)])
+    return [np.cumsum(one_row, 1), np.sum(np.cumsum(A, 1)[:, row] ** 3).delta(A).delta(A)]
+
+
 def indexing_program(seed):
     builder = Builder(seed)
     scope, x = TRACED | builder.constants, dv.variable("x", builder.x.shape)
@@ -116,6 +122,7 @@ def fuzz(program, seed):
 
 def test_every_rule_fires_and_keeps_values():
     fired = set().union(*[fuzz(matrix_program, seed) for seed in range(200)])
+    fired |= set().union(*[fuzz(running_total_program, row) for row in (0, 4, 11)])
     rule_sets = (ALGEBRA, CONSTANTS, STABILITY, STRUCTURE)
     assert fired == {r.name for s in rule_sets for rules in s.by_kind.values() for r in rules}
 
