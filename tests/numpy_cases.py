@@ -25,6 +25,7 @@ np.clip(x, 0.8, 1.2); x.clip(y); np.clip(A, max=c); x.clip(max=1); np.round(x, 1
 x.round(); np.fix(3 * x); np.sinc(x - 1); np.nan_to_num(x); np.isclose(x, y, 0.3); np.allclose(x, y)
 np.array_equal(x, x); np.isposinf(x); np.isneginf(x); np.real(x); np.imag(x); np.real_if_close(x)
 x + np.iscomplexobj(x); x * np.isrealobj(x); x.conj(); np.isin(i, i[:2])
+x.astype(np.common_type(x, i))
 x.astype(np.result_type(x, 1.0)); np.astype(i, float); x.astype(bool); np.copy(A); A.copy()
 np.array([s, 1.0, s * s]); np.array([[s, 0], [1, s]]); np.array([x, y]); np.array(x, ndmin=2)
 np.asarray(x, float); np.asanyarray([s]); np.ascontiguousarray(A.T); np.asfortranarray(A)

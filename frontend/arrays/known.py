@@ -9,7 +9,7 @@ import numpy as np
 from derivant.arrays import constants, frames
 from derivant.arrays.assumptions import current_path, decided
 from derivant.arrays.records import Refusal, UnknownValue
-from derivant.arrays.surface import ArraySurface
+from derivant.arrays.surface import ArraySurface, numpy_api
 from derivant.computations.evaluate import evaluate
 from derivant.computations.nodes import Node
 
@@ -94,6 +94,13 @@ class KnownValue(ArraySurface):
                 "Pass it through static_argnums. A window of fixed length is x[i + np.arange(n)].",
             )
         )
+
+    @property
+    def flags(self) -> Any:
+        return numpy_api().flags.Flags(self)
+
+    def setflags(self, write: bool) -> None:
+        self.flags.writeable = write
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(np.ndarray, name):

@@ -17,6 +17,7 @@ from derivant.numpy_api import (  # noqa: F401
     factorisations,
     fft,
     filters,
+    flags,
     higher_functions,
     joining,
     linalg,

@@ -177,7 +177,7 @@ _enter(partial(_conjugating, 0), "vdot vecdot vecmat linalg.vecdot")
 _enter(partial(_conjugating, 1), "correlate scipy.signal.correlate")
 _enter(
     _as_written,
-    """shape ndim size isscalar angle isreal iscomplex iscomplexobj isrealobj result_type
+    """shape ndim size isscalar angle isreal iscomplex iscomplexobj isrealobj result_type common_type
     prod cumprod cumulative_prod any all count_nonzero nonzero flatnonzero isclose allclose
     array_equal average cov cross polyval polyder vander sinc meshgrid broadcast_arrays put require
     put_along_axis putmask copyto fill_diagonal apply_along_axis fromiter linspace trapezoid

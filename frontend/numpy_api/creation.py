@@ -101,8 +101,7 @@ def require(a: Operand, dtype: Any = None, requirements: Any = None) -> Tensor:
     if not flags <= set("CFAWOE") or flags >= {"C", "F"}:
         raise ValueError(f"the requirements {requirements} cannot be met")
     result = asarray(a, dtype, "F" if "F" in flags else "C" if "C" in flags else None)
-    place = getattr(result, "parts", [result])[0].place
-    is_locked, is_view = not getattr(place, "is_writeable", True), not isinstance(place, Storage)
+    is_locked, is_view = not result.flags.writeable, not result.flags.owndata
     must_copy = ("W" in flags and is_locked) or ("O" in flags and is_view and result is a)
     return np.copy(result, "A") if must_copy else result
 

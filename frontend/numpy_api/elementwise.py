@@ -306,6 +306,11 @@ def isrealobj(x: Tensor) -> bool:
     return x.dtype.kind != "c"
 
 
+@implements("common_type")
+def common_type(*arrays: Tensor) -> type:
+    return np.common_type(*[np.zeros((), x.dtype) for x in arrays])
+
+
 @implements("result_type")
 def result_type(*arrays_and_dtypes: Operand) -> np.dtype:
     def stand_in(x: Tensor) -> Any:

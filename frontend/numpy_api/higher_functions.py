@@ -179,6 +179,27 @@ def _reciprocal(sign: int, density: Slope, y: Tensor, *operands: Tensor) -> Tens
 _enter_tails("gammainc", "gammaincc", _gamma_density, (off_zero, off_zero))
 _enter_tails("betainc", "betaincc", _beta_density, (off_zero, off_zero, within_unit))
 
+
+@implements("scipy.special.chdtr")
+def chdtr(v: Tensor, x: Tensor) -> Tensor:
+    return sp.gammainc(v / 2, x / 2)
+
+
+@implements("scipy.special.chdtrc")
+def chdtrc(v: Tensor, x: Tensor) -> Tensor:
+    return sp.gammaincc(v / 2, x / 2)
+
+
+@implements("scipy.special.fdtr")
+def fdtr(dfn: Tensor, dfd: Tensor, x: Tensor) -> Tensor:
+    return sp.betainc(dfn / 2, dfd / 2, 1 / (1 + dfd / (dfn * x)))
+
+
+@implements("scipy.special.fdtrc")
+def fdtrc(dfn: Tensor, dfd: Tensor, x: Tensor) -> Tensor:
+    return sp.betainc(dfd / 2, dfn / 2, dfd / (dfd + dfn * x))
+
+
 # Hypergeometric functions, and the elliptic integrals, whose slopes they give without 0 / 0
 
 _enter(

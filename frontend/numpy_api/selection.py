@@ -118,6 +118,9 @@ class Selection(ArraySurface):
         before, after = self.values.shape[: self.axis], self.values.shape[::-1][: self.trailing]
         return (*before, np.sum(Tensor(self.mask)), *after[::-1])
 
+    def example(self) -> Any:
+        return np.empty((0,) * self.ndim)
+
     def lined_up(self, operand: Any) -> Any:
         """The operand, to be broadcast against `values`."""
         if not isinstance(operand, Selection):
@@ -216,13 +219,26 @@ class Selection(ArraySurface):
     def std(self, *arguments: Any, **options: Any) -> Any:
         return np.sqrt(self.var(*arguments, **options))
 
+    def _narrowed(self, key: Any) -> Node | None:
+        """The mask of `self[key]`, if the key is a test of this very selection's rows."""
+        is_test = isinstance(key, Selection) and key.dtype.kind == "b" and key.ndim == 1
+        if not is_test or key.mask is not self.mask or self.axis or self.is_labelled:
+            return None
+        return (Tensor(self.mask) & key.values).node
+
     def __getitem__(self, key: Any) -> Any:
+        if (mask := self._narrowed(key)) is not None:
+            return Selection(self.values.copy(), mask, self.trailing)
         first, *rest = key if isinstance(key, tuple) else (key,)
         is_basic = all(k is None or isinstance(k, int | np.integer | slice) for k in rest)
         if self.axis or not is_basic or not (isinstance(first, slice) and first == slice(None)):
             return _read_only(_at_hand(self)[key])
         values = self.values[(*[first] * self.mask.ndim, *rest)]
         return Selection(values, self.mask, values.ndim - self.mask.ndim)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        mask = self._narrowed(key)
+        self.values[Tensor(_refuse() if mask is None else mask)] = value
 
     def __len__(self) -> int:
         return len(_at_hand(self))
@@ -233,7 +249,7 @@ class Selection(ArraySurface):
     def __bool__(self) -> bool:
         return bool(_at_hand(self))
 
-    __array__ = __float__ = __setitem__ = _refuse
+    __array__ = __float__ = _refuse
 
 
 def _read_only(value: Any) -> Any:
@@ -328,7 +344,10 @@ def _view(x: Tensor, key: Sequence[indexing.Entry]) -> Selection:
     indexing.check_mask(mask, x.shape[start : start + mask.ndim])
     rest = [] if any(entry is ... for entry in key) else [...]  # a view, even with no axes
     trailing = sum(entry is None or isinstance(entry, slice) for entry in after)
-    return Selection(x[(*before, *[slice(None)] * mask.ndim, *after, *rest)], mask, trailing)
+    masked: list = [slice(None)] * mask.ndim
+    if not mask.ndim:  # A scalar mask adds an axis, of length 0 or 1.
+        masked, mask = [None], Tensor(mask)[None].node
+    return Selection(x[(*before, *masked, *after, *rest)], mask, trailing)
 
 
 def select(x: Tensor, key: Sequence[indexing.Entry]) -> Selection:

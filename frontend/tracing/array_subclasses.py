@@ -60,9 +60,12 @@ def _probed(kind: type, function: Callable[..., Any], arguments: tuple, options:
 
 class Subclassed(Tensor):
     def __new__(cls, shape: Any, dtype: Any = float, buffer: Any = None) -> Any:
-        if buffer is not None:
-            raise unsupported("An array subclass over a buffer")
-        return cls._viewing(numpy_api.call_function(np.zeros, (shape, dtype), {}), None)
+        if buffer is None:
+            return cls._viewing(numpy_api.call_function(np.zeros, (shape, dtype), {}), None)
+        if not (isinstance(buffer, Tensor) and buffer.dtype == dtype and buffer.flags.forc):
+            raise unsupported("An array subclass over bytes, or over an array of another dtype,")
+        memory = (_plain(buffer) if buffer.flags.c_contiguous else _plain(buffer).T).ravel()
+        return cls._viewing(memory[: np.prod(shape, dtype=int)].reshape(shape), None)
 
     def __init__(self, *_: Any, **__: Any) -> None:
         pass

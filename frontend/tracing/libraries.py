@@ -273,7 +273,7 @@ def builtins_for(trace: Trace) -> dict[str, Any]:
     def is_instance(value: Any, kind: Any) -> bool:
         kind = real_class(kind)
         if not isinstance(value, Tensor):
-            return isinstance(value, kind)
+            return isinstance(scalars.example(value), kind)
         if isinstance(value, Subclassed):
             return issubclass(original(type(value)), kind) or _names_tensor(kind)
         return isinstance(value.example(), kind) or _names_tensor(kind)

@@ -13,6 +13,7 @@ import numpy as np
 from derivant.arrays import frames
 from derivant.arrays.assumptions import require
 from derivant.computations import build
+from derivant.numpy_api.selection import Selection
 from derivant.tensor import Tensor, as_tensor
 from derivant.tracing import handlers
 from derivant.tracing.array_subclasses import Subclassed
@@ -123,7 +124,7 @@ def math_function(name: str) -> Callable[..., Any] | None:
 
 def example(value: Any) -> Any:
     """A plain value of the type that the function would see if it were not traced."""
-    return value.example() if isinstance(value, Tensor) else value
+    return value.example() if isinstance(value, Tensor | Selection) else value
 
 
 class Type(type):

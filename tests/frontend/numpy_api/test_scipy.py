@@ -62,6 +62,8 @@ scipy.special.k0e(x) + scipy.special.k1e(x) + scipy.special.spherical_jn(2, x, T
 scipy.special.spherical_yn(0, x) + scipy.special.spherical_in(1, x)
 scipy.special.spherical_kn(1, x)
 scipy.special.gammainc(x, 2 * x[0]) - scipy.special.gammaincc(3 * x, x[1])
+scipy.special.chdtr(3, x) * scipy.special.chdtrc(4, x) + scipy.special.fdtr(2, 5, x)
+scipy.special.fdtrc(3, 4, x) * scipy.stats.pearsonr(x, x**2).statistic + scipy.stats.variation(x)
 scipy.special.gammaincinv(x, x[0]) + scipy.special.gammainccinv(x, x[2])
 scipy.special.betainc(x, x[1], x[0]) - scipy.special.betaincc(2, x, x[2])
 scipy.special.betaincinv(x, x[1], x[0]) + scipy.special.betainccinv(2, x, x[2])

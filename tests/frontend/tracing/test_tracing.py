@@ -276,6 +276,40 @@ def fills_integers(x):
     return y
 
 
-@pytest.mark.parametrize("f", [asks_for_types, sets_a_shape, writes_through_einsum, fills_integers])
+def reads_flags(x):
+    M = np.outer(x, x)
+    locked = M.copy()
+    locked.setflags(write=False)
+    arrays = M, M.T, M[:, 0], x[0], np.broadcast_to(x, (2, 3)), locked, locked.reshape(-1)
+    return x[0] * np.array(
+        [[y.flags.writeable, y.flags["C"], y.flags.f_contiguous] for y in arrays]
+    )
+
+
+def masks_twice(x):
+    part = x[x > -1]
+    y = np.full_like(part, 2.0 if isinstance(part, np.ndarray) else 3.0)
+    y[part > 1] = np.log(part[part > 1])
+    return np.sum(y) + np.sum(np.asarray(x[0])[x[0] > 0]) + np.any(np.asarray(x[1])[x[1] > 9])
+
+
+class Vector(np.ndarray):
+    def __new__(cls, values):
+        return super().__new__(cls, (2,), float, values)
+
+
+def views_a_buffer(x):
+    y = 2 * x
+    Vector(y)[0] = x[2]
+    return y
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        *(asks_for_types, sets_a_shape, writes_through_einsum, fills_integers),
+        *(reads_flags, masks_twice, views_a_buffer),
+    ],
+)
 def test_rarer_habits(f):
     np.testing.assert_allclose(dv.jit(f)(X), f(X), strict=True)
