@@ -25,8 +25,8 @@ from derivant.expressions import functions as fn
 from derivant.expressions.errors import SourceLine, user_line
 from derivant.expressions.formula import INDEX
 
-# A requirement is an index check, so loops, batches and exports carry it as they do those. The
-# length of its axis, which no array has, tells which requirement it is.
+# A requirement is compiled as a bounds check, which loops, batches and exports already support.
+# Requirement k checks against the impossible length _FIRST_MARK + k, which identifies it.
 _FIRST_MARK = 2**50
 
 
@@ -52,15 +52,17 @@ class Path:
         self.follows = follows
         self.assumed: dict[Node, SourceLine | None] = {}
         self.errors: list[Exception] = []  # of each requirement
-        # Inside the arms of merged `if` statements: when the code that is running counts.
+        # Inside merged `if` statements: the condition under which Python would run this code.
         self.predicate: Node | None = None
         self.is_repeating = False  # in the body of a `while` that has become a loop of the graph
-        # Why this run says nothing about later calls, if that is so.
+        # Why this trace cannot be reused by later calls. Empty if it can.
         self.doubt = ""
         self.raised_at: list[SourceLine | None] = []
-        self._has_derivatives = self.has_handlers = self.has_formatted = self.tells_floats_apart = (
-            False
-        )
+        self.has_handlers = False  # some traced function has an `except` or a `finally`
+        self.has_formatted = False  # a traced float was turned into text
+        # Whether the code could tell a Python float from a NumPy one.
+        self.tells_floats_apart = False
+        self._has_derivatives = False
         self._values: dict[Node, Any] = {}
         self._floating: set[Node] = set()
         self._arguments: Mapping[Variable, Any] = {}
@@ -82,7 +84,7 @@ class Path:
         self.doubt = self.doubt or reason + (f" ({line})" if line and _current.get() else "")
 
     def meet(self, error: Exception) -> None:
-        """A handler may take the error, and what follows is then right for this call alone."""
+        """Note an error. If the code catches it, the rest of the trace fits this call alone."""
         self.distrust(f"it met {type(error).__name__}")
         self.raised_at.append(user_line())
 
@@ -128,7 +130,7 @@ class Path:
         return value
 
     def require_live(self) -> None:
-        """Leave an arm that the values at hand do not lead into, assuming that none do."""
+        """Abandon an arm that this call does not enter. A call that enters it traces again."""
         if self.predicate is not None and not self.is_live():
             self.assumed.setdefault(negation(self.predicate), user_line())
             raise Untaken
@@ -139,7 +141,7 @@ class Path:
         return reached is None or bool(reached)
 
     def where_live(self, condition: Node) -> Node:
-        """True also wherever the running code does not count."""
+        """The condition, made true wherever Python would not run this code."""
         if self.predicate is None:
             return condition
         return build.apply(fn.bitwise_or, negation(self.predicate), condition)
@@ -157,7 +159,7 @@ class Path:
         return conditions[0]
 
     def tie(self) -> Node | None:
-        """A test that the path rests on, of differentiated values which are exactly equal at hand.
+        """An assumed `==` or `!=` whose sides are equal in this call, and are differentiated.
 
         The code for such a special case need not have the derivative of the general one.
         """
@@ -208,7 +210,7 @@ def require(condition: Node, error: Exception) -> None:
 
 
 def if_live(node: Node, otherwise: Node) -> Node:
-    """The node where the running code counts."""
+    """`node` where Python would run this code, and `otherwise` elsewhere."""
     path = current_path()
     if path is None or path.predicate is None:
         return node

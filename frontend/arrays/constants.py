@@ -43,17 +43,21 @@ def _nonzero_number(value: Any, dtype: np.dtype) -> Node:
 
 
 def number(value: Any, dtype: np.dtype) -> Node:
-    # The two zeros are equal as keys.
+    # 0.0 and -0.0 would share a cache entry, so zeros are not cached.
     return _nonzero_number(value, dtype) if value else Node.literal(value, dtype)
 
 
-def constant(array: np.ndarray) -> Node:
-    """The array's present value. One seen before is compared, which is cheaper than hashing it."""
+def refuse_masked_and_matrix(array: Any) -> None:
     if type(array).__module__.startswith("numpy.ma") or isinstance(array, np.matrix):
         raise Untraceable(
             f"A {type(array).__name__} has arithmetic of its own, which cannot be traced.",
             "Use a plain array: np.asarray(matrix), or masked.filled(0) with np.where on the mask.",
         )
+
+
+def constant(array: np.ndarray) -> Node:
+    """The array's present value. One seen before is compared, which is cheaper than hashing it."""
+    refuse_masked_and_matrix(array)
     array = np.asarray(array, graph_dtype(array.dtype))
     if not array.ndim:
         return Node.literal(array, array.dtype)

@@ -7,7 +7,7 @@ from types import CodeType, FrameType
 
 _LOADS = ("LOAD_GLOBAL", "LOAD_ATTR")
 _ENDS_A_BLOCK = ("JUMP", "POP_JUMP", "RETURN", "YIELD", "FOR_ITER", "RERAISE")
-# These only pass on an operator or a builtin that the user's code named.
+# Modules that only forward an operator or a builtin. `asker` skips their frames.
 _GO_BETWEENS = (
     "derivant.arrays.surface",
     "derivant.arrays.known",
@@ -94,7 +94,7 @@ def is_handled() -> bool:
 
 
 def asker() -> FrameType:
-    """The frame that used the operator or builtin which is now at work."""
+    """The frame whose code called the operator or builtin that is now running."""
     frame = sys._getframe(2)
     while frame.f_back and frame.f_globals.get("__name__", "").startswith(_GO_BETWEENS):
         frame = frame.f_back

@@ -1,4 +1,4 @@
-"""Where Python or NumPy asks to see an array's value, which only a static one has while tracing."""
+"""Conversions that need an array's value while tracing: `bool`, `float`, `np.asarray` and so on."""
 
 import operator
 import sys
@@ -45,7 +45,7 @@ class KnownValue(ArraySurface):
         return array
 
     def _in_message(self) -> np.ndarray | None:
-        """Its value at hand if that is only for the text of an exception, or NaN if it has none."""
+        """Its value in this call (NaN in a batch), if wanted for an error message. Else None."""
         path = current_path()
         if path is None or not frames.is_about_to_raise(frames.asker()):
             return None

@@ -107,9 +107,6 @@ class Complex(Tensor):
     def __copy__(self) -> Tensor:
         return self.each(copy.copy)
 
-    def __deepcopy__(self, memo: dict) -> Tensor:
-        return self.each(copy.copy)
-
     def __reduce__(self) -> tuple:
         return Complex, self.parts
 
@@ -153,8 +150,7 @@ def parts_of(value: Any) -> tuple[Any, Any]:
     if isinstance(value, list | tuple) and holds_tensor(value):
         real, imaginary = zip(*map(parts_of, value))
         return as_tensor(real), as_tensor(imaginary)
-    if isinstance(value, np.matrix) or type(value).__module__.startswith("numpy.ma"):
-        constants.constant(value)  # refuses
+    constants.refuse_masked_and_matrix(value)
     if not (hasattr(value, "real") and hasattr(value, "imag")):
         value = np.asarray(value)
     return value.real, value.imag
@@ -201,7 +197,7 @@ def _joined_sparse(real: Any, imaginary: Any) -> Any:
 
 
 def assembled(real: Any, imaginary: Any) -> Any:
-    """The value that stands where a complex one was taken apart, such as a derivative by it."""
+    """Join what was computed for the two parts of a complex value, such as their derivatives."""
     if not all(isinstance(x, (Tensor, np.ndarray, *_NUMBERS)) for x in (real, imaginary)):
         if constants.is_scipy_sparse(real):
             return joined(real, imaginary)

@@ -1,4 +1,4 @@
-"""What a trace must hear of even if its result does not show it: refusals and run-time indices."""
+"""Refusals and run-time indices, which a trace collects even if its result does not use them."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager

@@ -21,7 +21,7 @@ from derivant.expressions import tables
 from derivant.expressions.formula import BOOL
 from derivant.expressions.index import Shape, axes_of, ravel
 
-# A larger array is never tabulated while tracing: it can only exist as a structure.
+# A larger array, such as a vast identity, stays a formula: its elements are never stored.
 _LARGEST_TABULATED = 2**26
 # A scattered write of this many elements at most is kept as single elements.
 FEW = 32
@@ -108,7 +108,7 @@ class Storage:
 
     @property
     def is_plain(self) -> bool:
-        """Whether its whole value is at hand, with no layers to read from instead."""
+        """Whether it is one node, with no writes layered over it."""
         return len(self._layers) == 1
 
     @property

@@ -12,7 +12,7 @@ from derivant.expressions.index import Shape
 Method = Callable[..., Any]
 
 
-# What tensors need of the code that is written on them. The package fills it in when imported.
+# Higher layers that tensors call but cannot import. The package fills this in when imported.
 services = SimpleNamespace()
 
 

@@ -55,8 +55,9 @@ class Window:
 class Reshaped:
     """Another array in a different shape.
 
-    A write is made in this shape, where the rest of a grid is a few boxes; in the parent's it would
-    be a table. But that forms the whole array, so a loop's writes are handed to the parent.
+    A write is made in this shape, because a block of a grid is a slice here but would need an index
+    table in a flat parent. That rebuilds the whole array, so many small writes in a row go to the
+    parent instead.
     """
 
     def __init__(self, parent: Place, shape: Shape) -> None:

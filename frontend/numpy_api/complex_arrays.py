@@ -125,7 +125,7 @@ def _converted(plain: Function, arguments: tuple, options: dict) -> Any:
         return x != 0
     precision = _narrowed(x.dtype if dtype is None else dtype, x)
     options = {key: value for key, value in options.items() if key != "dtype"}
-    # A real array is not the real part of its complex copy.
+    # Copy a real array, so that writes to the complex result do not reach it.
     parts = (
         x.parts if isinstance(x, Complex) else (np.copy(x, "K"), np.zeros_like(x).sparse_like(x))
     )
@@ -177,8 +177,8 @@ _enter(partial(_conjugating, 0), "vdot vecdot vecmat linalg.vecdot")
 _enter(partial(_conjugating, 1), "correlate scipy.signal.correlate")
 _enter(
     _as_written,
-    """shape ndim size isscalar angle isreal iscomplex iscomplexobj isrealobj result_type common_type
-    prod cumprod cumulative_prod any all count_nonzero nonzero flatnonzero isclose allclose
+    """shape ndim size isscalar angle isreal iscomplex iscomplexobj isrealobj result_type
+    common_type prod cumprod cumulative_prod any all count_nonzero nonzero flatnonzero isclose allclose
     array_equal average cov cross polyval polyder vander sinc meshgrid broadcast_arrays put require
     put_along_axis putmask copyto fill_diagonal apply_along_axis fromiter linspace trapezoid
     polynomial.polynomial.polyval polynomial.chebyshev.chebval polynomial.legendre.legval

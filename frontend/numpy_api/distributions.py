@@ -225,7 +225,7 @@ class _MultivariateNormal(StandIn):
         **options: Any,
     ) -> Any:
         given = mean, cov, allow_singular
-        if not is_known(given):  # The others concern only methods that are then refused.
+        if not is_known(given):  # The other options affect only methods that are refused.
             return _Frozen(self, *given)
         return _frozen(
             self, given, {}, run_in_numpy(real_function(self._name), given + others, options)

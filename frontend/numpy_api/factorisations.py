@@ -56,7 +56,7 @@ def _diagonal(a: Tensor) -> Tensor:
 
 
 def _over(x: Tensor, gap: Tensor, values: Tensor) -> Tensor:
-    """x / gap, or NaN if the gap is so small beside the values that this is noise."""
+    """x / gap, or NaN if the gap is within the rounding error of the values."""
     if isinstance(gap, Complex):
         return _over(x * gap.conj() / abs(gap), abs(gap), values)
     size = np.max(held_constant(abs(values)), -1, initial=0)[..., None, None]
@@ -71,7 +71,7 @@ def _mixing(x: Tensor, values: Tensor) -> Tensor:
 
 
 def _phase_rate(entry: Tensor, change: Tensor) -> Tensor:
-    """The turn of each vector that keeps this entry of it real, as LAPACK does."""
+    """The change in each vector's phase that keeps this entry real, as LAPACK's is."""
     noise = np.finfo(entry.dtype).eps ** 0.5
     is_pinned = (abs(entry.imag) < noise * abs(entry.real)) & (abs(entry.real) > noise)
     return -1j * np.where(is_pinned, change.imag / entry.real, 0)[..., None, :]

@@ -150,14 +150,16 @@ _ENDS = {"dct1": ([0, -1], [0, -1]), "dct2": ([], [0]), "dct3": ([0], [])}
 _ENDS |= {"dst2": ([], [-1]), "dst3": ([-1], [])}
 
 
-def _trigonometric(name: str, x: Any, type: int, s: Any, axes: Any, norm: Any, plain: Any) -> Any:
+def _trigonometric(
+    name: str, x: Any, type: int, s: Any, axes: Any, norm: Any, orthogonalize: Any
+) -> Any:
     if isinstance(x, Complex):
-        return x.each(lambda part: _trigonometric(name, part, type, s, axes, norm, plain))
+        return x.each(lambda part: _trigonometric(name, part, type, s, axes, norm, orthogonalize))
     if type not in (1, 2, 3, 4):
         raise ValueError(f"the type is 1, 2, 3 or 4, not {type}")
     is_inverse, x = name[0] == "i", floating(x)
     kind = f"{name[-3:]}{5 - type if is_inverse and type in (2, 3) else type}"
-    is_orthogonal = norm == "ortho" if plain is None else plain
+    is_orthogonal = norm == "ortho" if orthogonalize is None else orthogonalize
     for n, axis in zip(*_lengths(x, s, axes)):
         weights = np.ones((2, n), x.dtype)
         for row, ends, power in zip(weights, _ENDS.get(kind, ()), (-0.5, 0.5)):

@@ -4,7 +4,7 @@ from typing import Any
 
 from derivant.arrays.records import Refusal
 from derivant.arrays.table import IMPLEMENTATIONS, Function
-from derivant.numpy_api.registry import RULES, Rules, np
+from derivant.numpy_api.registry import RULES, Rules, np, replaced
 from derivant.numpy_api.ufuncs import call_ufunc
 from derivant.tensor import Tensor
 
@@ -51,9 +51,7 @@ class Matrix(Tensor):
 
 
 def _plain(value: Any) -> Any:
-    if type(value) in (list, tuple):
-        return type(value)(map(_plain, value))
-    return value.A if isinstance(value, Matrix) else value
+    return replaced(value, Matrix, lambda matrix: matrix.A)
 
 
 def _function(name: str, plain: Function, arguments: tuple, options: dict) -> Any:

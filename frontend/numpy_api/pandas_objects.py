@@ -86,7 +86,7 @@ def _any_number(x: Tensor, axis: Any) -> Tensor:
 
 
 class _Indexer:
-    """`.loc`, `.iloc` and the like, or with no name, the brackets."""
+    """`.loc`, `.iloc`, `.at` or `.iat` of a table. With no name, `table[key]` itself."""
 
     def __init__(self, table: Labelled, name: str | None) -> None:
         self.table, self.name = table, name
@@ -204,12 +204,6 @@ class Labelled(Tensor):
 
     def like(self, node: Node) -> Labelled:
         return Labelled(Tensor(node), self.axes)
-
-    def __copy__(self) -> Labelled:
-        return self._holding(self)
-
-    def __deepcopy__(self, memo: dict) -> Labelled:
-        return self._holding(self)
 
     def copy(self, deep: bool = True) -> Labelled:  # type: ignore[override]
         return self._holding(self)

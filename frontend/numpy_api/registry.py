@@ -46,13 +46,14 @@ def is_known(value: Any) -> bool:
     return all(isinstance(x, Tensor) and x.node.is_static for x in _tensors_in(value))
 
 
-def _replaced(value: Any, kind: type, change: Function) -> Any:
+def replaced(value: Any, kind: type, change: Function) -> Any:
+    """Nested lists, tuples and dicts, with `change` applied to each instance of `kind`."""
     if isinstance(value, kind):
         return change(value)
     if type(value) in (list, tuple):
-        return type(value)([_replaced(item, kind, change) for item in value])
+        return type(value)([replaced(item, kind, change) for item in value])
     if type(value) is dict:
-        return {key: _replaced(item, kind, change) for key, item in value.items()}
+        return {key: replaced(item, kind, change) for key, item in value.items()}
     return value
 
 
@@ -71,18 +72,18 @@ def run_in_numpy(function: Function, arguments: tuple, options: dict) -> Any:
             tensor.item() if tensor.weak else lent[-1][1][()] if not tensor.shape else lent[-1][1]
         )
 
-    result = function(*_replaced(arguments, Tensor, lend), **_replaced(options, Tensor, lend))
+    result = function(*replaced(arguments, Tensor, lend), **replaced(options, Tensor, lend))
     for tensor, array in lent:
         if not np.array_equal(tensor.value("NumPy"), array, equal_nan=True):
             tensor[...] = array
     for tensor, array in lent:
         if result is array:
             return tensor
-    return _replaced(result, np.ndarray, _wrapped)
+    return replaced(result, np.ndarray, _wrapped)
 
 
 class InvalidValue(ValueError):
-    """What NumPy or SciPy raises for these values too, so the user's handlers may take it."""
+    """NumPy or SciPy raises for these values too, so the user's `except` clause may catch it."""
 
 
 def require(condition: Tensor, problem: str) -> None:
@@ -124,7 +125,7 @@ def _converter(name: str, parameter: inspect.Parameter) -> Function:
         return lambda values: [as_array(value) for value in values]
     if parameter.annotation is Operand:
         return lambda value: value
-    return lambda value: _replaced(value, Tensor, known)
+    return lambda value: replaced(value, Tensor, known)
 
 
 def _binder(name: str, body: Function) -> Function:

@@ -41,7 +41,7 @@ def _entropy_term(x: Formula, y: Formula, inside: Formula, at_zero: Formula | fl
 
 
 def _betaln(a: Formula, b: Formula) -> Formula:
-    # With one large argument the two large logarithms cancel; Stirling's series has the gap.
+    # With one large argument two terms nearly cancel, so Stirling's series gives their difference.
     large, small = where(a < b, b, a), where(a < b, a, b)
 
     def correction(z: Formula) -> Formula:

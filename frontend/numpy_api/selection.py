@@ -27,10 +27,11 @@ from derivant.numpy_api.registry import (
     is_known,
     np,
     real_function,
+    replaced,
     require,
     store,
 )
-from derivant.numpy_api.shapes import axes_in
+from derivant.numpy_api.shapes import along, axes_in
 from derivant.numpy_api.ufuncs import call_ufunc
 from derivant.tensor import Tensor, fitted
 
@@ -39,15 +40,8 @@ _VIEWS = {np.reshape, np.ravel, np.transpose, np.squeeze, np.flip, np.split, np.
 _WRITERS = {np.put, np.putmask, np.copyto, np.put_along_axis, np.fill_diagonal}
 _EXTREMA = {np.max: fn.maximum, np.amax: fn.maximum, np.min: fn.minimum, np.amin: fn.minimum}
 _ELEMENTWISE = {np.where, np.clip, np.round, np.sinc, np.copy, np.astype, np.nan_to_num}
-_ELEMENTWISE |= {
-    np.zeros_like,
-    np.ones_like,
-    np.full_like,
-    np.empty_like,
-    np.real,
-    np.imag,
-    np.angle,
-}
+_ELEMENTWISE |= {np.zeros_like, np.ones_like, np.full_like, np.empty_like}
+_ELEMENTWISE |= {np.real, np.imag, np.angle}
 # Functions that are elementwise in one argument, by its position.
 _IN_ONE = {"numpy.interp": 0, "numpy.polyval": 1, "scipy.special.polygamma": 1}
 _IN_ONE |= {
@@ -75,16 +69,14 @@ def _refuse(*_: Any, **__: Any) -> NoReturn:
 
 
 def _at_hand(value: Any) -> Any:
-    """Each selection in it as the array that it is in this call, which the program then assumes."""
-    if type(value) in (list, tuple):
-        return type(value)(map(_at_hand, value))
-    if type(value) is dict:
-        return {key: _at_hand(item) for key, item in value.items()}
-    if not isinstance(value, Selection):
-        return value
-    if value.is_labelled:
-        _refuse()
-    return value.values[(*[slice(None)] * value.axis, Tensor(value.mask).value(_NEED, _WAY_OUT))]
+    """Each selection in it as a plain tensor, for this call's mask. Another mask traces again."""
+
+    def compacted(x: Selection) -> Tensor:
+        if x.is_labelled:
+            _refuse()
+        return x.values[along(x.axis, Tensor(x.mask).value(_NEED, _WAY_OUT))]
+
+    return replaced(value, Selection, compacted)
 
 
 class Selection(ArraySurface):
@@ -254,10 +246,11 @@ class Selection(ArraySurface):
 
 def _read_only(value: Any) -> Any:
     """A view of the array at hand, since a write to it would not reach the selection."""
-    if type(value) in (tuple, list):
-        return type(value)(map(_read_only, value))
-    is_view = isinstance(value, Tensor) and value.shape and hasattr(value._place, "parent")
-    return np.broadcast_to(value, value.shape) if is_view else value
+
+    def locked(x: Tensor) -> Tensor:
+        return np.broadcast_to(x, x.shape) if x.shape and hasattr(x._place, "parent") else x
+
+    return replaced(value, Tensor, locked)
 
 
 def _holds(value: Any) -> bool:
@@ -360,6 +353,6 @@ def assign(x: Tensor, key: Sequence[indexing.Entry], value: Any) -> None:
         values = Tensor(fitted(target.lined_up(value), target.values.shape, x.dtype))
     except _NeedsLength:
         mask = Tensor(target.mask).value(_NEED, _WAY_OUT)
-        target.values[(*[slice(None)] * target.axis, mask)] = _at_hand(value)
+        target.values[along(target.axis, mask)] = _at_hand(value)
         return
     target.values[...] = np.where(target.condition, values, target.values)

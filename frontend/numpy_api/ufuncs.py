@@ -96,7 +96,7 @@ def _loop(ufunc: np.ufunc, result: Any, casting: str, *kinds: Any) -> tuple[np.d
 
 
 def _unwrapped(node: Node, reach: int = 6) -> Node:
-    """Integer arithmetic done in float64."""
+    """Integer arithmetic redone in float64, where it cannot wrap, up to `reach` operations deep."""
     if reach and node.function in (fn.add, fn.subtract, fn.negative, fn.multiply, fn.power):
         return build.apply(node.function, *[_unwrapped(x, reach - 1) for x in node.operands])
     return build.cast(node, np.dtype(float))

@@ -24,7 +24,7 @@ def product(a: Node, b: Node) -> Node:
 
 
 def _has_dense_zeros(node: Node) -> bool:
-    """The zeros that a sparse matrix does not store absorb in SciPy too."""
+    """Whether it is a dense constant with a zero. A sparse matrix's zeros absorb in SciPy too."""
     source = node.source if isinstance(node, Gather) else node
     if source.number is not None or not source.is_static:
         return False

@@ -31,7 +31,7 @@ from derivant.tracing.scalars import converter
 from derivant.tracing.snapshots import Snapshot
 from derivant.tracing.trace import Trace, current, stand_in
 
-# A recursion that only the values would end is followed.
+# A branch nested this deep inside itself is a recursion that only the values can end: follow it.
 _MAX_RECURSION = 4
 _MAX_OPERATIONS = 1500
 _YES, _NO = nullcontext(True), nullcontext(False)
@@ -72,7 +72,7 @@ def item(items: Any, key: Any) -> Any:
 
 
 def callee(function: Any) -> Any:
-    """What to call for a function that no mirror has handed out, such as a method of an enum."""
+    """The stand-in of a function that was reached without a mirror, such as an enum's method."""
     inner = function.__func__ if type(function) is MethodType else function
     if inner is Tensor.__array__:
         return partial(stand_in(np.asarray), function.__self__)
@@ -151,13 +151,8 @@ class _Fork:
     def __init__(
         self, trace: Trace, test: Node, site: Hashable, around: Surroundings, dead: tuple = ()
     ) -> None:
-        self.trace, self.path, self.site, self.around, self.dead = (
-            trace,
-            trace.path,
-            site,
-            around,
-            dead,
-        )
+        self.trace, self.path = trace, trace.path
+        self.site, self.around, self.dead = site, around, dead
         self.test, self.outer, self.start = test, trace.path.predicate, around.state()
         self.join = Joiner(test, around.is_old)
         # What each arm that has run left behind, or None if no call gets through it.
@@ -165,7 +160,7 @@ class _Fork:
         trace.has_merged, self._allowance = True, origin.allowance
 
     def is_too_long(self) -> bool:
-        """Whether following it would save much work, on every call, and can be done."""
+        """Whether its arms are so long that it should be followed, and the test has a value."""
         is_long = self._allowance - origin.allowance > _MAX_OPERATIONS
         return is_long and self.ends != [None] and self.path.at_hand(self.test) is not None
 
@@ -201,7 +196,10 @@ class _Fork:
         return True
 
     def _rules_out(self, error: BaseException, predicate: Any) -> bool:
-        """Have the program check that no call enters an arm that failed, unless this call does."""
+        """Whether the trace can go on without an arm that raised, as this call does not enter it.
+
+        The program then checks that later calls do not enter it either.
+        """
         if not isinstance(error, Exception):
             return isinstance(error, Untaken)
         if isinstance(failures.cause(error), DerivantError):
@@ -232,7 +230,10 @@ class _Fork:
         self.trace.joins.append((self.site, self.join))
 
     def _instead_of_nothing(self, result: Any) -> Any:
-        """Most often the earlier returns cover all cases, which the program then checks."""
+        """The result, where the other arm falls off the end of the function.
+
+        Most often the earlier returns cover all cases, so the program only checks that they do.
+        """
         if result is not None and result is not MISSING:
             covered = negation(self.test)
             holds = self.path.at_hand(self.path.where_live(covered))
@@ -264,7 +265,7 @@ def _part_long_arms(trace: Trace, forks: list[_Fork]) -> None:
 
 
 def merging(test: Any, site: Hashable, ends_loop: bool = False) -> Trace | None:
-    """The trace, if it is to run both arms."""
+    """The current trace if both arms are to run, or None if the branch is to be followed."""
     if type(test) is bool or (trace := current()) is None or site in trace.concessions.apart:
         return None
     if (

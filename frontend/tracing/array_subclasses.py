@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from derivant import numpy_api, trees
-from derivant.numpy_api.registry import RULES, Rules, real_function, unsupported
+from derivant.numpy_api.registry import RULES, Rules, real_function, replaced, unsupported
 from derivant.tensor import Tensor
 
 CONVERTERS = (np.array, np.asarray, np.asanyarray, np.ascontiguousarray)
@@ -18,11 +18,7 @@ _REDUCTIONS = {np.sum: np.add, np.prod: np.multiply, np.max: np.maximum, np.min:
 
 
 def _plain(value: Any) -> Any:
-    if type(value) in (list, tuple):
-        return type(value)(map(_plain, value))
-    if type(value) is dict:
-        return {key: _plain(x) for key, x in value.items()}
-    return Tensor.over(value.place, value.dtype) if isinstance(value, Subclassed) else value
+    return replaced(value, Subclassed, lambda x: Tensor.over(x.place, x.dtype))
 
 
 def _first(*values: Any) -> Any:
@@ -44,18 +40,17 @@ class _UfuncProbe(np.ndarray):
 
 
 def _probed(kind: type, function: Callable[..., Any], arguments: tuple, options: dict) -> Any:
-    def example(value: Any) -> Any:
-        if type(value) in (list, tuple):
-            return type(value)(map(example, value))
-        if not isinstance(value, Tensor):
-            return value
+    """Call NumPy's function on dummy arrays, with `kind` in place of the user's subclass."""
+
+    def example(value: Tensor) -> Any:
         array = (
             np.asarray(_plain(value)) if value.node.is_static else np.ones(value.shape, value.dtype)
         )
         return array.copy().view(kind) if isinstance(value, Subclassed) else array.copy()
 
     with np.errstate(all="ignore"):
-        return function(*example(arguments), **{k: example(x) for k, x in options.items()})
+        arguments, options = replaced((arguments, options), Tensor, example)
+        return function(*arguments, **options)
 
 
 class Subclassed(Tensor):
@@ -158,7 +153,7 @@ class Subclassed(Tensor):
 
 
 def converted(function: Any, array: Subclassed, *arguments: Any, **options: Any) -> Any:
-    """`np.array` and its relatives, which ask no protocol."""
+    """`np.array` and its relatives, which do not dispatch through `__array_function__`."""
     keeps = options.pop("subok", function is np.asanyarray)
     result = numpy_api.call_function(function, (_plain(array), *arguments), options)
     return array._viewing(result, array) if keeps else result

@@ -93,7 +93,7 @@ class _Flags:
 
     def __init__(self, numbers: Iterator[int]) -> None:
         self.numbers = numbers
-        self.items = ""  # the variable with those of the innermost loop, if that is a `for`
+        self.items = ""  # the variable that holds the iterable of the innermost `for` loop
 
     def block(self, body: list[ast.stmt], loops: list[tuple[str, str]]) -> list[ast.stmt]:
         flag = loops[-1][1] if loops else RETURNED
@@ -132,7 +132,7 @@ class _Flags:
                     case.body = self.block(case.body, loops)
             case ast.For() | ast.While():
                 return self.loop(node, loops)
-        return [node]  # In a `try`, a jump stays one.
+        return [node]  # Jumps inside a `try` are not replaced.
 
     def loop(self, node: ast.For | ast.While, loops: list[tuple[str, str]]) -> list[ast.stmt]:
         jumps = [x for x in _own(node) if isinstance(x, ast.Try | ast.TryStar | ast.With)]

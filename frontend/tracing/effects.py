@@ -40,8 +40,8 @@ def _keeps_traced_state(line: Any) -> DerivantError:
 def settle(trace: Tracer, graph: Callable[[], Sequence[Node]], rerun: Rerun) -> list[Guard]:
     """Commit the writes of a trace, and give the guards of its graph.
 
-    A function that changed something it had read may only have kept count. A second run, which
-    cannot see the counters, shows that. Otherwise the trace holds for this call alone.
+    A function that changes something it has read may only be counting its calls. If a second run
+    with the counters hidden gives the same graph, the trace is reused. Otherwise every call traces.
     """
     changes = [change for mirror in trace.mirrors for change in mirror.changes()]
     hidden: set = {change.place for change in changes if change.is_count}
@@ -54,7 +54,7 @@ def settle(trace: Tracer, graph: Callable[[], Sequence[Node]], rerun: Rerun) -> 
         must_ask = stores or (hidden and not others and not trace.path.doubt)
         repeats = must_ask and _repeats(trace, hidden, graph(), rerun)
         if stores and not repeats:
-            # It is the stored tensors that matter, unless they are harmless beside the counters.
+            # The counters or the stored tensors changed the graph. Hide only the latter to tell.
             counted = {change.place for change in stores if change.is_count}
             if hidden == counted or not _repeats(trace, counted, graph(), rerun):
                 raise _keeps_traced_state(None)

@@ -29,7 +29,7 @@ def _frames(error: BaseException) -> Iterator[FrameType]:
 
 
 def _is_swallowed(refusal: Refusal) -> bool:
-    """Whether it ended in the user's code, or in NumPy's filling of an array, which wraps it."""
+    """Whether the user's code caught it, or NumPy did while it filled an array."""
     last = next(_frames(refusal), None)
     return last is not None and (
         last.f_code is Tensor.__float__.__code__ or is_users(last.f_globals)
@@ -42,7 +42,7 @@ def is_scipys(error: BaseException) -> bool:
 
 
 def arose_in_library(error: BaseException) -> bool:
-    """As opposed to some code of the user's that the library called."""
+    """Whether the library itself raised it, and not a callback of the user's."""
     return not any(is_users(frame.f_globals) for frame in _frames(error))
 
 

@@ -1,4 +1,4 @@
-"""Operations that raise in Python where a kernel gives NaN, when a handler is waiting for that."""
+"""Operations inside a `try` that raise in Python where a kernel gives NaN, such as `1 / 0.0`."""
 
 import warnings
 from collections.abc import Callable
@@ -22,6 +22,7 @@ def numpy_raises() -> bool:
 
 
 def is_awaited() -> bool:
+    """Whether the traced code would catch an exception that was raised here."""
     return (path := current_path()) is not None and path.has_handlers and frames.is_handled()
 
 

@@ -1,4 +1,4 @@
-"""One value for two: what the first arm of a branch left if its test held, else the second's."""
+"""Joining the values that the two arms of a branch leave, as `where(test, first, second)`."""
 
 from collections.abc import Callable
 from typing import Any
@@ -49,7 +49,7 @@ class Joiner:
         self._shared: list[tuple[Any, tuple]] = []
 
     def is_still_right(self) -> bool:
-        """A joined array is a copy, where Python would have had one of the two arrays itself."""
+        """False if a joined array or a source has been written to: in Python they would alias."""
         return all(same(state_of(value), state) for value, state in self._shared)
 
     def __call__(self, a: Any, b: Any) -> Any:

@@ -36,7 +36,7 @@ _TYPE_TESTS = {"isscalar", "issparse", "isspmatrix"}
 _CLOCKS = {"time", "perf_counter", "monotonic", "process_time", "thread_time"}
 # Functions of NumPy, SciPy and pandas that read a file begin like this.
 _READERS = ("load", "read_", "fromfile", "genfromtxt", "mmread", "open_memmap")
-# What these return is there to be assigned to.
+# These return tensors even for plain arguments, since traced values may be assigned to the result.
 _ALLOCATORS = {
     getattr(np, name + suffix)
     for name in ("zeros", "ones", "empty", "full")
@@ -279,7 +279,7 @@ def builtins_for(trace: Trace) -> dict[str, Any]:
         return isinstance(value.example(), kind) or _names_tensor(kind)
 
     def note_absence(owner: Any, name: str) -> None:
-        """Twins of objects and classes do so themselves."""
+        """Guard that an attribute stays missing. Twins of objects and classes do so themselves."""
         real = original(owner)
         is_twinless = isinstance(real, types.ModuleType) or (
             callable(real) and not isinstance(real, type) and id(owner) not in trace.attributes

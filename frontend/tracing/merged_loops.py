@@ -31,7 +31,10 @@ def is_long(items: Iterable) -> bool:
 
 
 def until(items: Iterable, has_ended: Callable[[], Any], *named: Any) -> Iterator:
-    """The items of a `for` loop, until it has certainly ended. They are made from the `named`."""
+    """The items of a `for` loop, until it has certainly ended.
+
+    `named` are the variables that the loop's iterable was made from.
+    """
     # An iterator that has a name may be used afterwards, and so must not be advanced too far.
     doubtful = _MAX_PASSES * any(isinstance(x, Iterator) for x in named)
     for value in items:

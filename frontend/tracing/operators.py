@@ -32,7 +32,7 @@ _PLAIN: dict[np.ufunc, Callable[..., Any]] = {
 _MAY_RAISE = {np.divide, np.floor_divide, np.remainder, np.divmod, np.power}
 _NUMBERS = (float, int, bool)
 _SEQUENCES = (list, tuple, str)
-# An integer argument has at most 53 bits, so this many times it fits in 64.
+# An integer argument has at most 53 bits, so its product with up to this fits in 64.
 _SAFE_FACTOR = 1024
 
 
@@ -77,7 +77,7 @@ def _require_no_overflow(ufunc: np.ufunc, first: Any, second: Any, result: Tenso
 
 def _on_numbers(ufunc: np.ufunc, operands: tuple) -> Any:
     kinds = {*map(_kind, operands)}
-    if kinds == {"b"}:  # Python counts with them
+    if kinds == {"b"}:  # in Python, True + True is 2
         operands = tuple([numpy_api.operate(np.add, x, 0) for x in operands])
     if ufunc in _MAY_RAISE and handlers.is_awaited():
         return handlers.attempt(_PLAIN[ufunc], partial(numpy_api.operate, ufunc), *operands)

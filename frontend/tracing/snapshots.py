@@ -1,6 +1,6 @@
-"""The one walker: all that can be reached from some objects, as it is now.
+"""The present state of all that can be reached from some objects.
 
-It knows a short list of holders. Whatever else it meets is `opaque`, and cannot be vouched for.
+It looks into a short list of containers. Any other object is `opaque`: its state cannot be checked.
 """
 
 import collections
@@ -43,7 +43,7 @@ _STATELESS_NAMES = frozenset(
     "builtins.SuperLU scipy.SuperLU collections._tuplegetter _abc._abc_data typing.TypeVar "
     "typing._Final _cython.cython_function_or_method builtins.fortran builtins.sentinel".split()
 )
-# The collector's view of one of these is all of its state, but for the keys of a dict.
+# `gc.get_referents` lists all the state of these, except for the keys of a dict.
 _TRANSPARENT: tuple[type, ...] = (
     *(list, set, dict, collections.deque, collections.OrderedDict, collections.defaultdict),
     *(types.CellType, types.MappingProxyType, type({}.keys()), type({}.values()), type({}.items())),
@@ -139,7 +139,7 @@ class Snapshot:
             names = [x for x in vars(value) if x not in own and not hasattr(kind, x)]
             names = [x for x in names if x[:2] != "__"] + ["_now"] * hasattr(kind, "state")
             return [self._look_up(vars(value), name) for name in names]
-        # With its attributes in a dict, their names are seen too.
+        # Asking for __dict__ moves inline attributes into a dict, so their names are guarded too.
         attributes = [object.__getattribute__(value, "__dict__")] if kind.__dictoffset__ else []
         if base is np.ndarray:
             self._arrays.append(guards.of_array(np.asarray(value)))
@@ -179,7 +179,7 @@ class Snapshot:
         """That nothing has changed. Random generators do not count."""
         if not self.holders:
             return self.other_guards()
-        # One call lists what all holders hold. The boundaries keep neighbours apart.
+        # One call lists the contents of all holders. A marker after each shows if an item moves.
         parted = tuple([x for holder in self.holders for x in (holder, _BOUNDARY)])
         keyed = [holder for holder in self.holders if issubclass(type(holder), dict)]
         values = guards.same_items, gc.get_referents, parted, gc.get_referents(*parted)

@@ -19,7 +19,7 @@ _INCIDENTAL = {"PUSH_NULL", "NOP", "EXTENDED_ARG", "NOT_TAKEN"}
 
 @lru_cache(maxsize=32)
 def _parsed(source: str) -> ast.Module:
-    with warnings.catch_warnings(action="ignore"):  # importing it has given them
+    with warnings.catch_warnings(action="ignore"):  # importing the file has already shown them
         return ast.parse(source)
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-# The clock, among the places that a run may not look at.
+# The key that stands for the clock in a trace's `hidden` places.
 CLOCK = (0, "clock")
 
 

@@ -44,7 +44,7 @@ class Apart(BaseException):
 
 @dataclass
 class Concessions:
-    """What a run does beyond the least, each because an earlier run of the same call failed."""
+    """Costly ways of tracing. Each is switched on only after a run without it has failed."""
 
     # Every array that the function reaches or makes is a constant tensor; also those of subclasses.
     lifts_arrays: bool = False
@@ -53,25 +53,28 @@ class Concessions:
     enters_scipy: bool = False
     # The kinds of dtype whose values at hand the code may look at.
     follows: str = ""
-    # Whether functions are then rewritten to run both arms of a branch, but at the sites `apart`.
+    # Whether functions are then rewritten to run both arms of a branch. Sites in `apart` run one.
     may_merge: bool = True
     apart: set = field(default_factory=set)
-    # Whether that goes for long `for` loops too, which a traced value may cut short.
+    # Whether a long `for` loop with a traced `break` is unrolled, rather than followed.
     unrolls: bool = False
-    # Whether every path must be covered. If not, a branch with very long arms is followed.
+    # Whether every path must be covered. If not, the sites in `long` are followed to save work.
     covers: bool = False
     long: set = field(default_factory=set)
 
 
 class Trace:
-    """The places in `hidden`, each a holder's id and a key, read as a `Tally`."""
+    """`hidden` lists counters and logs, as (holder's id, key), that must not affect the result.
+
+    The function reads a `Tally` in their place.
+    """
 
     def __init__(self, concessions: Concessions | None = None, hidden: Collection = ()) -> None:
         self.concessions = concessions = concessions or Concessions()
         self.merges = concessions.may_merge and bool(concessions.follows)
         self.forks: list = []  # the branches whose arms are running
         self.joins: list[tuple[Hashable, Any]] = []  # each merged site, with what joined its values
-        # The site to set apart if this run fails, and whether it must fail for that site's sake.
+        # The branch that the next run follows if this one fails. `must_part` makes this one fail.
         self.suspect: Hashable = None
         self.must_part = False
         self.path, self.hidden, self.tally = Path(concessions.follows), hidden, Tally()
@@ -82,7 +85,7 @@ class Trace:
         # Objects that are used as they are, each with guards on its state before the run.
         self.watched: list[tuple[Snapshot, list[Guard]]] = []
         self.generators: list = []  # the random ones that the function made
-        # What to raise if it matters that a loop's step made its writes only once.
+        # A loop's step wrote to captured state once, not on each step. Raised if that matters.
         self.written_once: DerivantError | None = None
         self._made: dict[tuple[int, str], tuple[Any, Any]] = {}
         self._originals: dict[int, Any] = {}

@@ -18,7 +18,7 @@ from derivant.tracing.mirrors import MISSING, AttributeMirror, Mirror, SlotMirro
 from derivant.tracing.trace import Trace
 from derivant.tracing.wrappers import asked
 
-# Methods of paths and dates, which have no stand-ins.
+# Methods of paths and dates that read a file or the clock. Code that calls one is always retraced.
 _ASK_THE_WORLD = {"read_text", "read_bytes", "now", "utcnow", "today"}
 _BUILTIN_CLASSES = {kind.__name__: kind for kind in (float, int, bool, complex, dict, object)}
 # These methods of `SimpleNamespace` read all its attributes, in C.
@@ -223,7 +223,7 @@ def of_class(trace: Trace, kind: type) -> type:
     for name, value in mirror.before.items():
         descriptor = _DataAttribute if hasattr(type(value), "__set__") else _ClassAttribute
         members[name] = descriptor(mirror, name)
-    # A first base keeps the user's __init_subclass__ from hearing of the twin.
+    # An empty first base keeps the user's __init_subclass__ from running for the twin.
     quiet = type("Quiet", (), {"__slots__": (), "__init_subclass__": lambda _: None})
     bases = [trace.once(base, of_class) for base in kind.__bases__ if has_twin(base)]
     if issubclass(kind, np.ndarray):
@@ -234,12 +234,12 @@ def of_class(trace: Trace, kind: type) -> type:
     else:
         bases = [kind, *bases]
     meta: Any = trace.once(type(kind), of_class) if has_twin(type(kind)) else type(kind)
-    # The user's metaclass does not hear of it either.
+    # The user's metaclass does not run either.
     create: Any = abc.ABCMeta.__new__ if issubclass(meta, abc.ABCMeta) else type.__new__
     mirror.twin = create(meta, kind.__name__, (quiet, *bases), members)
     type.__setattr__(mirror.twin, "__abstractmethods__", vars(kind).get("__abstractmethods__", ()))
     if not ownership.is_native(kind):
-        # A new attribute comes last. It may hide another, or be one that the function looked for.
+        # Guard against a new class attribute, which could hide an inherited one. It comes last.
         names = vars(kind)
         values = names, len(names), next(reversed(names))
         trace.guards.append(Guard("len({0}) == {1} and next(reversed({0})) == {2}", values))
