@@ -178,14 +178,14 @@ _enter(partial(_conjugating, 1), "correlate scipy.signal.correlate")
 _enter(
     _as_written,
     """shape ndim size isscalar angle isreal iscomplex iscomplexobj isrealobj result_type
-    common_type prod cumprod cumulative_prod any all count_nonzero nonzero flatnonzero isclose allclose
+    prod cumprod cumulative_prod any all count_nonzero nonzero flatnonzero isclose allclose
     array_equal average cov cross polyval polyder vander sinc meshgrid broadcast_arrays put require
     put_along_axis putmask copyto fill_diagonal apply_along_axis fromiter linspace trapezoid
     polynomial.polynomial.polyval polynomial.chebyshev.chebval polynomial.legendre.legval
     linalg.cross linalg.multi_dot linalg.matrix_power scipy.integrate.trapezoid
     scipy.integrate.cumulative_trapezoid lib.scimath.sqrt lib.scimath.log lib.scimath.log2
     lib.scimath.log10 lib.scimath.arcsin lib.scimath.arccos lib.scimath.arctanh lib.scimath.power
-    lib.scimath.logn""",
+    lib.scimath.logn common_type""",
 )
 _enter(_created, "zeros empty ones eye identity tri arange zeros_like empty_like ones_like")
 _enter(lambda _, arguments, options: as_array(arguments[0]).real, "real")

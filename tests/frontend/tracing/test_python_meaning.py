@@ -196,3 +196,7 @@ def test_subclasses_scipys_source_and_recursion(f):
     differences = [(np.asarray(f(X + h)) - f(X - h)) / 2e-6 for h in 1e-6 * np.eye(3)]
     assert_allclose(dv.jit(f)(X), f(X))
     assert_allclose(dv.jacobian(f)(X), np.stack(differences, -1), rtol=1e-6, atol=1e-6)
+
+
+def test_a_list_of_complex_numbers_joins():
+    assert dv.jit(lambda p: np.array([1.0] + p + p))([1j, 2.0]).tolist() == [1, 1j, 2, 1j, 2]  # noqa: RUF005
