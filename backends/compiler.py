@@ -70,7 +70,8 @@ def compile_graph(
         if isinstance(node, Variable) and node not in given:
             raise DerivantError(
                 f"The result depends on the variable {node.name!r}, which is not an input.",
-                "List it among the inputs. A traced value is valid only inside its own call.",
+                "List it among the inputs. A traced value is valid only inside its own call. "
+                "To keep the result symbolic, pass the variable as an argument.",
             )
     runtime, reason = choose(backend, graph)
     checks = _index_checks([*outputs, *checked])

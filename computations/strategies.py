@@ -158,7 +158,7 @@ class EitherWay(NamedTuple):
     def push(self, delta: Terms, tail: Shape) -> Terms:
         source, count = self.formula.source, math.prod(tail)
         columns = terms.assemble(terms.swap(delta, source.ndim), tail + source.shape, source.dtype)
-        given = {source: layout.reshape(columns, (count, *source.shape))}
+        given: dict[Node, Node] = {source: layout.reshape(columns, (count, *source.shape))}
         (found,) = batch([self.formula.result], given, count)
         return terms.swap(terms.whole(layout.reshape(found, columns.shape)), len(tail))
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from derivant import tracing
 from derivant.numpy_api.registry import np
+from derivant.solvers.arithmetic import is_finite, real
 from derivant.solvers.searching import (
     Residual,
     insist,
@@ -14,7 +15,6 @@ from derivant.solvers.searching import (
     refuse,
 )
 from derivant.solvers.trust_region import Tolerances, minimum, symmetric_solver
-from derivant.solvers.values import is_finite, real
 from derivant.tensor import Tensor
 from derivant.transforms.derivatives import vmap
 

@@ -9,9 +9,9 @@ from derivant import tracing
 from derivant.computations import delta
 from derivant.computations.nodes import Custom, Node, SolverRule
 from derivant.numpy_api.registry import np
+from derivant.solvers.arithmetic import frozen, norm, real
 from derivant.solvers.equation import traced_equation
 from derivant.solvers.searching import refuse
-from derivant.solvers.values import frozen, norm, real
 from derivant.tensor import Tensor
 from derivant.transforms.while_loops import traced_while
 

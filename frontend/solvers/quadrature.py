@@ -19,9 +19,9 @@ from derivant.computations.nodes import UNBOUNDED, Custom, Node, walk
 from derivant.computations.open_loops import stop_when_false
 from derivant.expressions import functions as fn
 from derivant.numpy_api.registry import np
+from derivant.solvers.arithmetic import real
 from derivant.solvers.equation import traced_call
 from derivant.solvers.searching import insist, refuse
-from derivant.solvers.values import real
 from derivant.tensor import Tensor
 
 _FLOAT = np.dtype(float)

@@ -8,8 +8,8 @@ import numpy as np
 from derivant import tracing
 from derivant.computations import build
 from derivant.computations.nodes import Node
+from derivant.solvers.arithmetic import chosen, is_finite, norm
 from derivant.solvers.equation import Equation, as_solution, traced_equation
-from derivant.solvers.values import chosen, is_finite, norm
 from derivant.tensor import Tensor, as_tensor
 from derivant.transforms.control_flow import step_count
 from derivant.transforms.derivatives import floating, reused

@@ -13,9 +13,9 @@ from typing import Any
 
 from derivant import tracing
 from derivant.numpy_api.registry import np
+from derivant.solvers.arithmetic import chosen, real
 from derivant.solvers.equation import traced_call
 from derivant.solvers.searching import Residual, insist, insist_solved, refuse
-from derivant.solvers.values import chosen, real
 from derivant.transforms.while_loops import traced_while
 
 Function = Callable[..., Any]

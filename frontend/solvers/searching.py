@@ -10,9 +10,9 @@ from derivant.arrays.records import Untraceable, in_batch
 from derivant.computations import build, delta
 from derivant.computations.nodes import Custom, Node, SolverRule
 from derivant.numpy_api.registry import np
+from derivant.solvers.arithmetic import frozen, real, termwise, without_doubts
 from derivant.solvers.equation import closed_equation, traced_equation
 from derivant.solvers.linear_systems import is_sparse
-from derivant.solvers.values import frozen, real, termwise, without_doubts
 from derivant.tensor import Tensor, as_tensor
 
 # With more, the dense matrices of each step would take seconds.

@@ -7,8 +7,8 @@ import numpy as np
 
 from derivant.computations import build, elimination, loops
 from derivant.computations.nodes import Custom, Node
+from derivant.solvers.arithmetic import frozen, nodes_of
 from derivant.solvers.linear_systems import Factors
-from derivant.solvers.values import frozen, nodes_of
 from derivant.tensor import Tensor
 
 # Up to this many rows, a loop of rank-one updates takes less time than a call of LAPACK.

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 from derivant import tracing
 from derivant.numpy_api.registry import np
+from derivant.solvers.arithmetic import chosen, is_finite, norm, real
 from derivant.solvers.searching import Residual, refuse
 from derivant.solvers.square_matrices import solver_of
-from derivant.solvers.values import chosen, is_finite, norm, real
 from derivant.transforms.while_loops import traced_while
 
 Function = Callable[..., Any]

@@ -8,10 +8,10 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from derivant.numpy_api.registry import np
+from derivant.solvers.arithmetic import chosen, is_finite, norm
 from derivant.solvers.krylov import conjugate_gradients
 from derivant.solvers.searching import Residual
 from derivant.solvers.square_matrices import solver_of
-from derivant.solvers.values import chosen, is_finite, norm
 from derivant.transforms.while_loops import traced_while
 
 # With more unknowns, a sparse Jacobian is only multiplied by vectors.

@@ -117,7 +117,7 @@ def _is_strewn(parts: Terms, size: int) -> bool:
     for term in listed:
         for half, places in zip(halves, np.array_split(positions(term, (size,)), 2)):
             half[places // _LINE] = True
-    return 4 * np.count_nonzero(halves.all(0)) > halves.shape[1]
+    return 4 * int(np.count_nonzero(halves.all(0))) > halves.shape[1]
 
 
 def _by_reading(parts: Terms, shape: Shape) -> Node:

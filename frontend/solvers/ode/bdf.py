@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.polynomial import polynomial
 
+from derivant.solvers.arithmetic import chosen, frozen
 from derivant.solvers.ode.steppers import LEAST_FACTOR, MOST_FACTOR, Stepper, Trial, combined
-from derivant.solvers.values import chosen, frozen
 
 _TOP = 5
 _ORDERS = np.arange(1, _TOP + 1)
@@ -25,7 +25,7 @@ _SAFETY, _LEAST_GROWTH = 0.8, 1.3
 _POWERS = np.transpose(
     [
         np.pad(polynomial.polyfromroots(1 - np.arange(j))[1:], (0, _TOP - j)) / math.factorial(j)
-        for j in _ORDERS
+        for j in range(1, _TOP + 1)
     ]
 )
 
@@ -73,7 +73,7 @@ class Bdf(Stepper):
         shift = harmonic / h
         is_stale = (old.age >= _LIFETIME) | ~(abs(shift / old.shift - 1) <= _MOST_MISMATCH)
         built = chosen(is_stale, (shift, frozen(t), frozen(y), 0), old[4:])
-        solve = self.system.stage_solver(*built[:3], change=frozen)
+        solve = self.system.stage_solver(built[0], built[1], built[2], frozen)
 
         predicted, lag = y + sum(differences), combined(_HARMONIC, differences) / h
         # Halfway between the factors that would suit the stiffest modes and the slowest.

@@ -12,9 +12,9 @@ from derivant.computations import build, delta, loops
 from derivant.computations.nodes import Node
 from derivant.computations.open_loops import repeat_while
 from derivant.expressions.formula import Formula
+from derivant.solvers.arithmetic import chosen, frozen, is_finite, nodes_of, real, without_doubts
 from derivant.solvers.ode.steppers import Stepper, Trial
 from derivant.solvers.ode.system import System
-from derivant.solvers.values import chosen, frozen, is_finite, nodes_of, real, without_doubts
 from derivant.tensor import Tensor
 
 _BISECTIONS = 50

@@ -7,11 +7,11 @@ import numpy as np
 
 from derivant import tracing
 from derivant.numpy_api.signatures import unsupported
+from derivant.solvers.arithmetic import real
 from derivant.solvers.ode.integration import Options
 from derivant.solvers.ode.problem import Problem
 from derivant.solvers.ode.solution import Solution
 from derivant.solvers.searching import insist
-from derivant.solvers.values import real
 
 Function = Callable[..., Any]
 

@@ -10,6 +10,7 @@ from scipy import integrate
 
 from derivant.computations.nodes import Node
 from derivant.numpy_api.signatures import unsupported
+from derivant.solvers.arithmetic import frozen, is_finite, real
 from derivant.solvers.ode.bdf import Bdf
 from derivant.solvers.ode.integration import Integration, Options
 from derivant.solvers.ode.rosenbrock import Rodas
@@ -19,7 +20,6 @@ from derivant.solvers.ode.steppers import Stepper
 from derivant.solvers.ode.system import System
 from derivant.solvers.searching import insist, insist_solved
 from derivant.solvers.square_matrices import MOST_ROWS_IN_KERNEL
-from derivant.solvers.values import frozen, is_finite, real
 from derivant.tensor import Tensor
 
 Function = Callable[..., Any]

@@ -1,10 +1,10 @@
 """SciPy's explicit methods, read from its own classes."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
-from numpy.polynomial import Polynomial
 from scipy import integrate
 
 from derivant.solvers.ode.steppers import Stepper, Trial, combined
@@ -52,10 +52,8 @@ class Dop853(RungeKutta):
         change, unit = self.points[self.end - 1], np.eye(self.evaluations + 1)
         rows = [change, unit[0] - change, 2 * change - unit[0] - unit[self.end], *method.D]
         # The interpolant has these rows under nested factors of s and 1 - s in turn.
-        factors = np.cumprod(
-            [Polynomial([k % 2, (-1) ** k]) for k in range(len(rows))], dtype=object
-        )
-        powers = np.array([np.pad(x.coef[1:], (0, len(rows) - x.degree())) for x in factors])
+        factors = accumulate([[k % 2, (-1) ** k] for k in range(len(rows))], np.convolve)
+        powers = np.array([[*x[1:], *[0] * (len(rows) + 1 - len(x))] for x in factors])
         return [method.E5, method.E3], powers.T @ rows
 
     def judge(self, errors: Sequence, notes: Sequence, was_rejected: Any) -> tuple:

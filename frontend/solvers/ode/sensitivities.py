@@ -8,7 +8,7 @@ import numpy as np
 from derivant.computations import build, delta
 from derivant.computations.batching import batch
 from derivant.computations.nodes import Custom, Node, SolverRule
-from derivant.solvers.values import without_doubts
+from derivant.solvers.arithmetic import without_doubts
 from derivant.tensor import Tensor
 
 # With more parameters than this, reverse mode goes back through the steps.

@@ -8,9 +8,9 @@ import numpy as np
 
 from derivant.arrays.records import Untraceable
 from derivant.numpy_api.signatures import unsupported
+from derivant.solvers.arithmetic import real
 from derivant.solvers.ode.problem import Problem
 from derivant.solvers.searching import insist_solved
-from derivant.solvers.values import real
 
 _MESSAGES = {
     -1: "Required step size is less than spacing between numbers.",

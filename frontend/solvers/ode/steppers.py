@@ -9,8 +9,8 @@ import numpy as np
 
 from derivant.computations import loops
 from derivant.computations.nodes import Node
+from derivant.solvers.arithmetic import nodes_of
 from derivant.solvers.ode.system import System
-from derivant.solvers.values import nodes_of
 from derivant.tensor import Tensor
 
 SAFETY, LEAST_FACTOR, MOST_FACTOR = 0.9, 0.2, 10.0

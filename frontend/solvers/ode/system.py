@@ -12,10 +12,10 @@ from derivant.computations import build, delta
 from derivant.computations.checkpoints import captured
 from derivant.computations.nodes import Node, walk
 from derivant.expressions.errors import DerivantError
+from derivant.solvers.arithmetic import FLOAT, is_finite, real, termwise, without_doubts
 from derivant.solvers.equation import traced_call
 from derivant.solvers.linear_systems import is_sparse
 from derivant.solvers.square_matrices import differentiated_solver_of
-from derivant.solvers.values import FLOAT, is_finite, real, termwise, without_doubts
 from derivant.tensor import Tensor
 
 # With more, factorising a dense matrix would take seconds for each step.
