@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -54,19 +55,18 @@ class Program:
         self.backend, self.device, self.reason, self._optimized, self._generated = description
         self.executable, self.workspace_bytes = executable, executable.workspace_bytes
         self._is_plain = not signature.checks and not any(signature.matrices)
-        self._templates = [shape and _empty_matrix(shape) for shape in signature.matrices]
+        # For each result that is sparse, a function from its three arrays to the matrix.
+        self.matrix_makers = [
+            shape and partial(_matrix, _empty_matrix(shape)) for shape in signature.matrices
+        ]
 
     @property
     def direct(self) -> Callable[..., Any] | None:
-        """As the executable's: from the arguments themselves to the results, or NotImplemented."""
-        direct = self.executable.direct(self.settle.derivatives if self.settle else ())
-        return direct if self._is_plain or not direct else partial(self._call_directly, direct)
+        """From the arguments themselves to the arrays of the signature, or NotImplemented.
 
-    def _call_directly(self, direct: Callable[..., Any], *arguments: Any) -> Any:
-        if (outputs := direct(*arguments)) is NotImplemented:
-            return outputs
-        results = self.results(outputs if len(self.signature.arrays) > 1 else [outputs])
-        return results[0] if len(results) == 1 else tuple(results)
+        The caller looks at the flags of the index checks.
+        """
+        return self.executable.direct(self.settle.derivatives if self.settle else ())
 
     @property
     def optimized(self) -> list[Node]:
@@ -108,7 +108,7 @@ class Program:
         if self.signature.checks:
             self.check(outputs[-1])
         rest = iter(outputs)
-        return [next(rest) if like is None else _matrix(like, rest) for like in self._templates]
+        return [make(*islice(rest, 3)) if make else next(rest) for make in self.matrix_makers]
 
     def _call_into(self, arrays: Sequence[np.ndarray], out: Sequence[Any]) -> list:
         targets: list[Any] = []
@@ -177,9 +177,9 @@ def _empty_matrix(shape: Shape) -> Any:
     return matrix
 
 
-def _matrix(like: Any, arrays: Any) -> Any:
+def _matrix(like: Any, data: np.ndarray, indices: np.ndarray, indptr: np.ndarray) -> Any:
     """A CSR matrix made without SciPy's checks, which cost more than a small kernel."""
     matrix = object.__new__(type(like))
     matrix.__dict__ = like.__dict__.copy()
-    matrix.data, matrix.indices, matrix.indptr = next(arrays), next(arrays), next(arrays)
+    matrix.data, matrix.indices, matrix.indptr = data, indices, indptr
     return matrix

@@ -4,6 +4,7 @@ import array
 import dataclasses
 import enum
 import gc
+import itertools
 import types
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
@@ -18,6 +19,7 @@ from derivant.tensor import Tensor, has_own_arithmetic
 
 ATOMS = (types.NoneType, types.EllipsisType, bool, int, str, bytes, range, enum.Enum, np.dtype)
 _NUMBERS = (float, int, complex, np.number, np.bool_)
+_REALS = frozenset({float, int, bool, np.float64, np.float32, np.int64, np.int32, np.bool_})
 _DICTS = (dict, OrderedDict, frozendict)
 
 
@@ -99,6 +101,13 @@ class Branch(NamedTuple):
 Structure = Branch | Static | None
 
 
+def holds_only_reals(items: list) -> bool:
+    """A quick test, for the commonest kinds of number, all at one depth of lists and tuples."""
+    while (kinds := {*map(type, items)}) and kinds <= {list, tuple}:
+        items = [*itertools.chain.from_iterable(items)]
+    return kinds <= _REALS
+
+
 def _shape_of_list(value: Any) -> tuple[int, ...] | None:
     """The shape of a scalar or of nested lists of scalars, or None if it is neither."""
     if isinstance(value, _NUMBERS) or (isinstance(value, Tensor) and not value.shape):
@@ -152,8 +161,12 @@ def _collect(value: Any, leaves: list, opens: type | bool) -> Structure:
     kind = type(value)
     if kind is Point:
         return _collect(value.value, leaves, Point)
+    if kind is list and {*map(type, value)} <= _REALS:
+        leaves.append(value)
+        return None
     if kind not in (float, tuple, dict) and pairs.is_complex_array(value):
-        leaves += pairs.parts_of(value)
+        parts = pairs.parts_of(value)  # Those of a list stay lists, whose `+` joins.
+        leaves += [x.tolist() if kind is list and type(x) is np.ndarray else x for x in parts]
         return Branch(complex, None, (None, None))
     if kind is float or (kind is not tuple and kind is not dict and is_leaf(value)):
         leaves.append(value)
@@ -182,6 +195,18 @@ def _as_is(value: Any) -> Any:
     return value
 
 
+def rebuilt(kind: Any, keys: tuple | None, items: list) -> Any:
+    """The container that a `Branch` of this kind and keys describes."""
+    if keys is None:
+        return kind(items) if kind is tuple or kind is list else kind._make(items)
+    if not is_record(kind):
+        return kind(zip(keys, items))
+    record = object.__new__(kind)  # __post_init__ has had its turn
+    for key, item in zip(keys, items):
+        object.__setattr__(record, key, item)
+    return record
+
+
 def _assemble(structure: Structure, leaves: Iterator, convert: Callable[[Any], Any]) -> Any:
     if structure is None:
         return next(leaves)
@@ -191,14 +216,8 @@ def _assemble(structure: Structure, leaves: Iterator, convert: Callable[[Any], A
     items = [next(leaves) if x is None else _assemble(x, leaves, convert) for x in children]
     if kind is complex:
         return pairs.assembled(*items)
-    if keys is not None and is_record(kind):
-        record: Any = object.__new__(convert(kind))  # __post_init__ has had its turn
-        for key, item in zip(keys, items):
-            object.__setattr__(record, key, item)
-        return record
-    if keys is not None:
-        return kind(zip(keys, items))
-    return kind(items) if kind is tuple or kind is list else convert(kind)._make(items)
+    is_built_in = kind is tuple or kind is list or kind in _DICTS
+    return rebuilt(kind if is_built_in else convert(kind), keys, items)
 
 
 def unflatten(

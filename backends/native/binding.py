@@ -1,24 +1,36 @@
-"""The two functions through which Python calls native code, at the cost of a built-in."""
+"""The functions through which Python calls native code, at the cost of a built-in."""
 
 import ctypes
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from ctypes import Structure, c_char_p, c_int, c_int64, c_void_p, py_object
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from derivant.backends.module import HostLoop, Module, every_action
 from derivant.backends.native import layouts
 from derivant.backends.native.call_code import PYTHON_FUNCTIONS, SOURCE, Form, Plan
+from derivant.backends.native.gate_code import GATE_FUNCTIONS, GATE_SOURCE
 from derivant.backends.native.machine_code import Code, shared_code
+from derivant.backends.native.object_facts import Fact
 from derivant.backends.native.watching import nan_search
 
 # Larger results come from the pool, and a larger workspace does not belong on the stack.
 _MAX_DIRECT_BYTES = 2**16
 # Less work than this is done before another thread could take the interpreter's lock.
 _MAX_LOCKED_OPERATIONS = 2**14
-_FASTCALL = 0x80
+_FASTCALL, _KEYWORDS = 0x80, 0x2
+_CONVENTIONS = {
+    "perform": _FASTCALL,
+    "hold": _FASTCALL,
+    "copy_floats": _FASTCALL,
+    "direct": _FASTCALL | _KEYWORDS,
+    "gate": _FASTCALL | _KEYWORDS,
+}
+_new_built_in = ctypes.PYFUNCTYPE(py_object, c_void_p, py_object, c_void_p)(
+    ("PyCFunction_NewEx", ctypes.pythonapi)
+)
 _SEARCHED_BY_A_TASK = 2**15
 
 
@@ -32,23 +44,60 @@ class _Holder(np.ndarray):
     kept: tuple
 
 
+class Facts:
+    """Rows of `object_facts`. `subjects` holds all the objects that they speak of."""
+
+    def __init__(self, rows: Sequence[Fact], subjects: tuple) -> None:
+        self.table = np.array(rows, np.int64).reshape(-1, 3).view(_Holder)
+        self.table.kept = subjects
+        self.hold: Callable[[], int] = binding().built_in("hold", self.table)
+
+
+class Route(NamedTuple):
+    """A function that a gate may call, and the address and length of the facts that it needs."""
+
+    function: Callable[..., Any]
+    facts: int = 0
+    length: int = 0
+    kept: object = None
+
+    @classmethod
+    def of(cls, function: Callable[..., Any], facts: Facts) -> Route:
+        return cls(function, facts.table.ctypes.data, len(facts.table), facts)
+
+
 class Binding:
     def __init__(self) -> None:
-        imports = {name: getattr(ctypes.pythonapi, name) for name in PYTHON_FUNCTIONS}
-        code = shared_code(SOURCE, imports | layouts.numpy_functions())
+        names = PYTHON_FUNCTIONS | GATE_FUNCTIONS
+        imports = {name: getattr(ctypes.pythonapi, name) for name in names}
+        code = shared_code(SOURCE + GATE_SOURCE, imports | layouts.numpy_functions())
         self._methods = {
-            name: _Method(name.encode(), code.address(name), _FASTCALL)
-            for name in ("perform", "direct")
+            name: _Method(name.encode(), code.address(name), convention)
+            for name, convention in _CONVENTIONS.items()
         }
         # Null, or a function that runs an entry point's tasks on all cores and says if it could.
         self.share_out = c_void_p.from_address(code.address("share_out"))
-        self.perform = self._built_in("perform", None)
+        self.perform = self.built_in("perform", None)
+        known = np.array([*map(id, (list, float, np.float64, None))], np.int64)
+        self.copy_floats = self.built_in("copy_floats", known)
 
-    def _built_in(self, name: str, owner: object) -> Callable[..., Any]:
-        make = ctypes.PYFUNCTYPE(py_object, c_void_p, py_object, c_void_p)
-        return make(("PyCFunction_NewEx", ctypes.pythonapi))(
-            ctypes.addressof(self._methods[name]), owner, None
-        )
+    def built_in(self, name: str, owner: object) -> Callable[..., Any]:
+        return _new_built_in(ctypes.addressof(self._methods[name]), owner, None)
+
+    def gate(
+        self, routes: Sequence[Route], fallback: Callable[..., Any], closers: list
+    ) -> Callable[..., Any]:
+        """A function that gives the first answer of the routes that is not NotImplemented.
+
+        It calls `fallback` if there is none, and at once while `closers` is not empty.
+        """
+        # The words of a `GatePlan`, and of a `RoutePlan` for each route.
+        plan = [id(closers), id(fallback), id(NotImplemented), len(routes)]
+        for route in routes:
+            plan += id(route.function), route.facts, route.length
+        holder = np.array(plan, np.int64).view(_Holder)
+        holder.kept = (closers, fallback, *routes)
+        return self.built_in("gate", holder)
 
     def direct(
         self, module: Module, table: np.ndarray, code: Code, watched: Collection[int]
@@ -86,7 +135,7 @@ class Binding:
         )
         holder = np.frombuffer(plan, np.uint8).view(_Holder)
         holder.kept = (forms, shapes, table, module.constants, code.token)
-        return self._built_in("direct", holder)
+        return self.built_in("direct", holder)
 
     def has_nan(self, values: np.ndarray) -> bool:
         """Whether a contiguous array does, on the threads that have just written it."""

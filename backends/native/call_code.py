@@ -1,4 +1,4 @@
-"""The LLVM IR of the two functions through which Python calls native code.
+"""The LLVM IR of the two functions through which Python runs a program.
 
 They serve every program, and are steered by tables. A row of a program's table is an entry point,
 its tasks and its operations; or 0, a number of passes, how many rows each pass runs, and the block
@@ -16,7 +16,7 @@ from derivant.backends.native.layouts import ArrayLayout, FloatLayout, ObjectLay
 _POLL_OPERATIONS = 2**28
 
 
-def _words(names: str) -> list[tuple[str, Any]]:
+def words(names: str) -> list[tuple[str, Any]]:
     return [(name, c_int64) for name in names.split()]
 
 
@@ -26,21 +26,19 @@ class Form(Structure):
     A result in which the function `finds_nan` does so makes the call decline.
     """
 
-    _fields_ = _words("dtype rank shape float float64 int finds_nan size")
+    _fields_ = words("dtype rank shape float float64 int finds_nan size")
 
 
 class Plan(Structure):
-    _fields_ = _words(
-        "inputs outputs forms rows length constants workspace unlocks ndarray refusal"
-    )
+    _fields_ = words("inputs outputs forms rows length constants workspace unlocks ndarray refusal")
 
 
-def _read(name: str, kind: str, base: str, field: Any) -> str:
+def read_field(name: str, kind: str, base: str, field: Any) -> str:
     address = f"%{name}.at = getelementptr i8, ptr %{base}, i64 {field.offset}"
     return f"{address}\n  %{name} = load {kind}, ptr %{name}.at"
 
 
-def _item(name: str, kind: str, base: str, index: str) -> str:
+def read_item(name: str, kind: str, base: str, index: str) -> str:
     address = f"%{name}.at = getelementptr {kind}, ptr %{base}, i64 {index}"
     return f"{address}\n  %{name} = load {kind}, ptr %{name}.at"
 
@@ -75,8 +73,8 @@ end:
 read:
   %row = getelementptr [5 x i64], ptr %rows, i64 %k
   %entry = load ptr, ptr %row
-  {_item("count", "i64", "row", "1")}
-  {_item("amount", "i64", "row", "2")}
+  {read_item("count", "i64", "row", "1")}
+  {read_item("amount", "i64", "row", "2")}
   %next = add i64 %k, 1
   %past = add i64 %next, %amount
   %is_loop = icmp eq ptr %entry, null
@@ -87,13 +85,13 @@ pass:
   %has_pass = icmp slt i64 %passes, %count
   br i1 %has_pass, label %loop, label %test
 loop:
-  {_item("block", "i64", "row", "3")}
+  {read_item("block", "i64", "row", "3")}
   %is_counted = icmp slt i64 %block, 0
   br i1 %is_counted, label %inner, label %condition
 condition:
-  {_item("memory", "ptr", "blocks", "%block")}
-  {_item("offset", "i64", "row", "4")}
-  {_item("byte", "i8", "memory", "%offset")}
+  {read_item("memory", "ptr", "blocks", "%block")}
+  {read_item("offset", "i64", "row", "4")}
+  {read_item("byte", "i8", "memory", "%offset")}
   %holds = icmp ne i8 %byte, 0
   br i1 %holds, label %inner, label %test
 inner:
@@ -148,8 +146,8 @@ start:
   br label %each
 each:
   %k = phi i64 [0, %start], [%next, %each]
-  {_item("array", "ptr", "arguments", "%k")}
-  {_read("data", "ptr", "array", ArrayLayout.data)}
+  {read_item("array", "ptr", "arguments", "%k")}
+  {read_field("data", "ptr", "array", ArrayLayout.data)}
   %slot = getelementptr ptr, ptr %all, i64 %k
   store ptr %data, ptr %slot
   %next = add i64 %k, 1
@@ -157,7 +155,7 @@ each:
   br i1 %goes_on, label %each, label %ready
 ready:
   %table = load ptr, ptr %arguments
-  {_read("shape", "ptr", "table", ArrayLayout.shape)}
+  {read_field("shape", "ptr", "table", ArrayLayout.shape)}
   %length = load i64, ptr %shape
   %rows = load ptr, ptr %all
   %blocks = getelementptr ptr, ptr %all, i64 1
@@ -174,17 +172,17 @@ failed:
 # The data of an argument, or null if it does not fit. An integer is put in `spare`.
 _ACCEPT = f"""
 define internal ptr @accept(ptr %x, ptr %form, ptr %ndarray, ptr %spare) alwaysinline {{
-  {_read("type", "ptr", "x", ObjectLayout.type)}
+  {read_field("type", "ptr", "x", ObjectLayout.type)}
   %is_array = icmp eq ptr %type, %ndarray
   br i1 %is_array, label %array, label %number
 array:
-  {_read("dtype", "ptr", "x", ArrayLayout.dtype)}
-  {_read("rank", "i32", "x", ArrayLayout.rank)}
-  {_read("flags", "i32", "x", ArrayLayout.flags)}
-  {_read("shape", "ptr", "x", ArrayLayout.shape)}
-  {_read("own_dtype", "ptr", "form", Form.dtype)}
-  {_read("own_rank", "i64", "form", Form.rank)}
-  {_read("own_shape", "ptr", "form", Form.shape)}
+  {read_field("dtype", "ptr", "x", ArrayLayout.dtype)}
+  {read_field("rank", "i32", "x", ArrayLayout.rank)}
+  {read_field("flags", "i32", "x", ArrayLayout.flags)}
+  {read_field("shape", "ptr", "x", ArrayLayout.shape)}
+  {read_field("own_dtype", "ptr", "form", Form.dtype)}
+  {read_field("own_rank", "i64", "form", Form.rank)}
+  {read_field("own_shape", "ptr", "form", Form.shape)}
   %wide_rank = zext i32 %rank to i64
   %order = and i32 %flags, {layouts.CONTIGUOUS_AND_ALIGNED}
   %has_dtype = icmp eq ptr %dtype, %own_dtype
@@ -198,17 +196,17 @@ test:
   %has_axis = icmp slt i64 %axis, %own_rank
   br i1 %has_axis, label %compare, label %fits
 compare:
-  {_item("extent", "i64", "shape", "%axis")}
-  {_item("own_extent", "i64", "own_shape", "%axis")}
+  {read_item("extent", "i64", "shape", "%axis")}
+  {read_item("own_extent", "i64", "own_shape", "%axis")}
   %next = add i64 %axis, 1
   %has_extent = icmp eq i64 %extent, %own_extent
   br i1 %has_extent, label %test, label %unfit
 fits:
-  {_read("data", "ptr", "x", ArrayLayout.data)}
+  {read_field("data", "ptr", "x", ArrayLayout.data)}
   ret ptr %data
 number:
-  {_read("float", "ptr", "form", Form.float)}
-  {_read("float64", "ptr", "form", Form.float64)}
+  {read_field("float", "ptr", "form", Form.float)}
+  {read_field("float64", "ptr", "form", Form.float64)}
   %is_float = icmp eq ptr %type, %float
   %is_float64 = icmp eq ptr %type, %float64
   %is_real = or i1 %is_float, %is_float64
@@ -217,7 +215,7 @@ real:
   %value = getelementptr i8, ptr %x, i64 {FloatLayout.value.offset}
   ret ptr %value
 other:
-  {_read("int", "ptr", "form", Form.int)}
+  {read_field("int", "ptr", "form", Form.int)}
   %is_int = icmp eq ptr %type, %int
   br i1 %is_int, label %integer, label %unfit
 integer:
@@ -232,28 +230,30 @@ unfit:
 }}
 """
 
-# direct(*arguments), whose `self` is an array that holds a `Plan`.
+# direct(*arguments), whose `self` is an array that holds a `Plan`. It declines keywords.
 _DIRECT = f"""
 declare ptr @PyArray_NewFromDescr(ptr, ptr, i32, ptr, ptr, ptr, i32, ptr)
 declare ptr @PyArray_Return(ptr)
 
-define ptr @direct(ptr %self, ptr %arguments, i64 %count) {{
+define ptr @direct(ptr %self, ptr %arguments, i64 %count, ptr %names) {{
 start:
-  {_read("plan", "ptr", "self", ArrayLayout.data)}
-  {_read("inputs", "i64", "plan", Plan.inputs)}
-  {_read("outputs", "i64", "plan", Plan.outputs)}
-  {_read("forms", "ptr", "plan", Plan.forms)}
-  {_read("ndarray", "ptr", "plan", Plan.ndarray)}
-  {_read("workspace_bytes", "i64", "plan", Plan.workspace)}
+  {read_field("plan", "ptr", "self", ArrayLayout.data)}
+  {read_field("inputs", "i64", "plan", Plan.inputs)}
+  {read_field("outputs", "i64", "plan", Plan.outputs)}
+  {read_field("forms", "ptr", "plan", Plan.forms)}
+  {read_field("ndarray", "ptr", "plan", Plan.ndarray)}
+  {read_field("workspace_bytes", "i64", "plan", Plan.workspace)}
   %arrays = add i64 %inputs, %outputs
   %slots = add i64 %arrays, 2
   %blocks = alloca ptr, i64 %slots
   %held = alloca ptr, i64 %arrays
   %workspace = alloca i8, i64 %workspace_bytes, align 64
   %has_count = icmp eq i64 %count, %inputs
-  br i1 %has_count, label %test, label %refuse
+  %has_no_names = icmp eq ptr %names, null
+  %is_positional = and i1 %has_count, %has_no_names
+  br i1 %is_positional, label %test, label %refuse
 refuse:
-  {_read("refusal", "ptr", "plan", Plan.refusal)}
+  {read_field("refusal", "ptr", "plan", Plan.refusal)}
   call void @Py_IncRef(ptr %refusal)
   ret ptr %refusal
 test:
@@ -265,7 +265,7 @@ test:
   %is_input = icmp slt i64 %k, %inputs
   br i1 %is_input, label %argument, label %rest
 argument:
-  {_item("x", "ptr", "arguments", "%k")}
+  {read_item("x", "ptr", "arguments", "%k")}
   %given = call ptr @accept(ptr %x, ptr %form, ptr %ndarray, ptr %spare)
   store ptr %given, ptr %block
   %is_unfit = icmp eq ptr %given, null
@@ -274,9 +274,9 @@ rest:
   %is_output = icmp slt i64 %k, %arrays
   br i1 %is_output, label %result, label %ready
 result:
-  {_read("dtype", "ptr", "form", Form.dtype)}
-  {_read("rank", "i32", "form", Form.rank)}
-  {_read("shape", "ptr", "form", Form.shape)}
+  {read_field("dtype", "ptr", "form", Form.dtype)}
+  {read_field("rank", "i32", "form", Form.rank)}
+  {read_field("shape", "ptr", "form", Form.shape)}
   call void @Py_IncRef(ptr %dtype)
   %y = call ptr @PyArray_NewFromDescr(
     ptr %ndarray, ptr %dtype, i32 %rank, ptr %shape, ptr null, ptr null, i32 0, ptr null)
@@ -284,14 +284,14 @@ result:
   br i1 %is_missing, label %release, label %made
 made:
   store ptr %y, ptr %spare
-  {_read("data", "ptr", "y", ArrayLayout.data)}
+  {read_field("data", "ptr", "y", ArrayLayout.data)}
   store ptr %data, ptr %block
   br label %test
 ready:
-  {_read("constants", "ptr", "plan", Plan.constants)}
-  {_read("rows", "ptr", "plan", Plan.rows)}
-  {_read("length", "i64", "plan", Plan.length)}
-  {_read("unlocks", "i64", "plan", Plan.unlocks)}
+  {read_field("constants", "ptr", "plan", Plan.constants)}
+  {read_field("rows", "ptr", "plan", Plan.rows)}
+  {read_field("length", "i64", "plan", Plan.length)}
+  {read_field("unlocks", "i64", "plan", Plan.unlocks)}
   store ptr %constants, ptr %block
   %last = getelementptr ptr, ptr %block, i64 1
   store ptr %workspace, ptr %last
@@ -310,12 +310,12 @@ watch:
   br i1 %has_result, label %look, label %done
 look:
   %watched = getelementptr [{ctypes.sizeof(Form)} x i8], ptr %forms, i64 %w
-  {_read("finds_nan", "ptr", "watched", Form.finds_nan)}
+  {read_field("finds_nan", "ptr", "watched", Form.finds_nan)}
   %is_unwatched = icmp eq ptr %finds_nan, null
   br i1 %is_unwatched, label %watch, label %scan
 scan:
-  {_read("size", "i64", "watched", Form.size)}
-  {_item("values", "ptr", "blocks", "%w")}
+  {read_field("size", "i64", "watched", Form.size)}
+  {read_item("values", "ptr", "blocks", "%w")}
   %has_nan = call i1 %finds_nan(ptr %values, i64 %size)
   br i1 %has_nan, label %release, label %watch
 done:
@@ -332,7 +332,7 @@ several:
   br i1 %has_no_tuple, label %release, label %fill
 fill:
   %j = phi i64 [0, %several], [%j.next, %fill]
-  {_item("array", "ptr", "results", "%j")}
+  {read_item("array", "ptr", "results", "%j")}
   %item = call ptr @PyArray_Return(ptr %array)
   call i32 @PyTuple_SetItem(ptr %tuple, i64 %j, ptr %item)
   %j.next = add i64 %j, 1
@@ -349,7 +349,7 @@ release:
 released:
   br i1 %declines, label %refuse, label %failed
 drop:
-  {_item("unused", "ptr", "held", "%i")}
+  {read_item("unused", "ptr", "held", "%i")}
   call void @Py_DecRef(ptr %unused)
   %i.next = add i64 %i, 1
   br label %release

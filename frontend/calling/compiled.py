@@ -10,6 +10,7 @@ import sys
 import threading
 import types
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ import numpy as np
 from derivant import tracing, trees
 from derivant.backends import Program
 from derivant.calling import nans, programs
-from derivant.calling.shortcuts import clean, mismatch, turned_order
+from derivant.calling.shortcuts import Shortcuts, clean, turned_order
 from derivant.calling.specialisation import Specialisation
 from derivant.calling.traced import Traced
 from derivant.expressions.detours import detours
@@ -26,10 +27,12 @@ from derivant.expressions.timing import collectors, span
 from derivant.numpy_api.pandas_objects import is_labelled
 from derivant.tensor import Tensor, as_tensor, holds_tensor
 from derivant.tracing.trace import Concessions
+lazy from derivant.backends.native.binding import Route, binding
 
-# How many other shortcuts a call tries, for callers that alternate between shapes or paths.
-_MAX_EARLIER = 3
 _FEW_PATHS = 3
+_UNWATCHED = nullcontext()
+# What a compiled function looks up in the one that it stands for, besides public attributes.
+_BORROWED = frozenset({"__name__", "__qualname__", "__annotate__", "__type_params__"})
 
 
 def _fresh(leaf: Any) -> Any:
@@ -37,22 +40,6 @@ def _fresh(leaf: Any) -> Any:
     if isinstance(leaf, int | float | np.generic):
         return leaf
     return as_tensor(leaf).as_list() if type(leaf) is list else copy.copy(as_tensor(leaf))
-
-
-def _made_of(value: Any) -> Hashable:
-    """Equal for functions that were made in the same way from the very same mutable things."""
-    if isinstance(value, Compiled):
-        return _made_of(value._function), value._backend, frozenset(value._static), value._covers
-    if type(value) is tuple:
-        return tuple(map(_made_of, value))
-    if type(value) is functools.partial and not value.keywords:
-        return functools.partial, _made_of((value.func, *value.args))
-    is_plain = type(value) is types.FunctionType and not (
-        value.__defaults__ or value.__kwdefaults__
-    )
-    if is_plain or isinstance(value, (*trees.ATOMS, float, types.MethodType)):
-        return trees.static_key(value)
-    return trees.Identity(value)
 
 
 # Does something with a specialisation. If told to check its path, it may give NotImplemented.
@@ -92,9 +79,13 @@ class Compiled:
     The arguments in `points` are differentiated by, so their dataclasses hold run-time values.
     """
 
-    _backend: str | None
-    _static: set[int]
+    # Python finds `__call__` in this slot, so a call goes straight to whatever is fastest by now.
+    __slots__ = ("__call__", "__dict__", "__weakref__")
+    __call__: Callable[..., Any]
+
     _covers = False
+    _last: Specialisation | None = None
+    _shared: programs.Programs | None = None
 
     def __init__(
         self,
@@ -111,34 +102,69 @@ class Compiled:
                 f"Expected a function, but got a {type(like).__name__}.",
                 "Transform the function and then call it, as in dv.grad(f)(x).",
             )
-        static = {static_argnums} if isinstance(static_argnums, int) else set(static_argnums)
+        static = (static_argnums,) if isinstance(static_argnums, int) else tuple(static_argnums)
         self._points: set[int] = {points} if isinstance(points, int) else set(points)
+        self._origin: Any = like  # the user's function, under all transforms
         if isinstance(like, Compiled):
-            backend = backend or like._backend
-            static |= like._static if same_arguments else set()
-            self._points |= like._points if same_arguments else set()
+            backend, self._origin = backend or like._backend, like._origin
+            if same_arguments:
+                static += like._static
+                self._points |= like._points
         if same_arguments:
-            functools.update_wrapper(self, like, updated=())
-        self._recipe = (function, like, backend, tuple(static), same_arguments, points)
-        self._function, self._backend, self._static = function, backend, static
-        self._to_result: Callable[..., Any] = mismatch
-        self._earlier: tuple[Callable[..., Any], ...] = ()
-        self._last: Specialisation | None = None
-        self._programs = programs.Programs()
-        self._records: dict[int, Hashable] = {}  # the first dataclass at each position
-        self._shared: programs.Programs | None = None
+            self.__doc__, self.__wrapped__ = like.__doc__, like
+            self.__module__ = getattr(like, "__module__", __name__)
+        self._recipe = (function, like, backend, static, same_arguments, points)
+        self._function = function
+        self._backend: str | None = backend
+        self._static: tuple[int, ...] = static
         # By process, since a fork may copy a lock that another thread holds.
         self._locks: dict[int, threading.RLock] = {}
+        self.__call__ = self._call_first
 
-    def __call__(self, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
-        if not (kwargs or detours):
-            if out is None and (result := self._to_result(*args)) is not NotImplemented:
+    @functools.cached_property
+    def _programs(self) -> programs.Programs:
+        return programs.Programs()
+
+    @functools.cached_property
+    def _records(self) -> dict[int, Hashable]:
+        """The first dataclass that came at each position."""
+        return {}
+
+    def _compiled_from(self) -> tuple:
+        """All that decides its programs, besides the arguments and the captures."""
+        return self._function, self._backend, self._covers, *self._static
+
+    def _call_first(self, /, *args: Any, **kwargs: Any) -> Any:
+        """A function that is made anew for each call takes the shortcuts of those before it."""
+        if detours or self._shared:
+            return self._call_by_shortcuts(*args, **kwargs)
+        shared = self._shared = programs.shared(self._compiled_from(), self._origin)
+        for shortcut in shared.shortcuts:
+            if (result := shortcut(*args, **kwargs)) is not NotImplemented:
                 return result
-            for shortcut in self._earlier if out is None else ():
-                if (result := shortcut(*args)) is not NotImplemented:
-                    return result
-            if (last := self._last) and (arrays := last.to_arrays(*args)) is not NotImplemented:
-                return last.run(arrays, out)
+        result = self._call_fully(*args, **kwargs)
+        if self._last:
+            shared.prefer(self._last.shortcuts)
+        return result
+
+    def _call_by_shortcuts(self, /, *args: Any, **kwargs: Any) -> Any:
+        for shortcut in () if detours else self._programs.shortcuts:
+            if (result := shortcut(*args, **kwargs)) is not NotImplemented:
+                return result
+        return self._call_fully(*args, **kwargs)
+
+    def _prefer(self, shortcuts: Shortcuts) -> None:
+        """Have the next call try these shortcuts first."""
+        own = self._programs
+        if not own.prefer(shortcuts):
+            return
+        if any(x.owner.direct for x in own.preferred):
+            routes = [x.bare for x in own.preferred if x.bare] + [*map(Route, own.shortcuts)]
+            self.__call__ = binding().gate(routes, self._call_fully, detours)
+        else:
+            self.__call__ = self._call_by_shortcuts
+
+    def _call_fully(self, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
         leaves, form = self._flatten(args, kwargs)
         if tracing.current() or any(map(_is_traced, leaves)):
             return self._inline(leaves, form, out)
@@ -148,10 +174,10 @@ class Compiled:
                 return self(*args, out=out, **kwargs)
             except Exception:  # It may need the fields as constants.
                 self._points -= changing
-        if collectors:
-            with span(self._label, "function", self):
-                return self._run(leaves, form, out)
-        return self._run(leaves, form, out)
+        if _has_remote(leaves):
+            with self._span():
+                return _submission().call(self, leaves, form, out)
+        return self._run(leaves, form, out)[1]
 
     def _changing_records(self, args: tuple) -> set[int]:
         """The positions where a second dataclass has come, whose fields had better be inputs."""
@@ -173,27 +199,41 @@ class Compiled:
             return f"{getattr(function.func, '__name__', '').strip('_')}({name})"
         return name
 
-    def _run(self, leaves: list, form: trees.Structure, out: Any) -> Any:
-        if _has_remote(leaves):
-            return _submission().call(self, leaves, form, out)
-        arrays = [*map(clean, leaves)]
-        found, result = self._select(form, leaves, arrays, functools.partial(_call, arrays, out))
-        self._last = found
-        self._prefer(found.to_result)
-        return result
+    def _span(self) -> AbstractContextManager:
+        return span(self._label, "function", self) if collectors else _UNWATCHED
 
-    def _prefer(self, shortcut: Callable[..., Any]) -> None:
-        """Have the next call try this shortcut first."""
-        if shortcut is not self._to_result:
-            others = [x for x in (self._to_result, *self._earlier) if x is not shortcut]
-            self._earlier = tuple([x for x in others if x is not mismatch][:_MAX_EARLIER])
-        self._to_result = shortcut
+    def _run(self, leaves: list, form: trees.Structure, out: Any) -> tuple[Specialisation, Any]:
+        with self._span():
+            arrays = [*map(clean, leaves)]
+            use = functools.partial(_call, arrays, out)
+            found, result = self._select(form, leaves, arrays, use)
+        self._last = found
+        self._prefer(found.shortcuts)
+        return found, result
+
+    def _served(self, args: tuple) -> tuple[Specialisation, Any]:
+        """The result of a call on arrays, after the specialisation that gave it."""
+        for ways in () if detours else self._programs.preferred:
+            for shortcut in (ways.direct, ways.general):
+                if shortcut and (result := shortcut(*args)) is not NotImplemented:
+                    return ways.owner, result
+        leaves, form = self._flatten(args, {})
+        if _has_remote(leaves):
+            return self._specialised(args, {}), self(*args)
+        return self._run(leaves, form, None)
 
     def _specialised(self, args: tuple, kwargs: dict) -> Specialisation:
+        known = [self._last, *[x.owner for x in self._programs.preferred if not x.on_device]]
+        for found in () if detours else filter(None, known):
+            if not found.may_diverge and found.to_arrays(*args, **kwargs) is not NotImplemented:
+                return found
         leaves, form = self._flatten(args, kwargs)
         if _has_remote(leaves):
             return _submission().specialise(self, leaves, form)[0]
-        return self._specialise(form, leaves, [*map(clean, leaves)])
+        arrays = [*map(clean, leaves)]
+        found, _ = self._select(form, leaves, arrays, functools.partial(_probe, arrays))
+        self._last = found
+        return found
 
     def program(self, /, *args: Any, **kwargs: Any) -> Program:
         """The program that these arguments would run: its kernels, source and workspace."""
@@ -235,9 +275,6 @@ class Compiled:
         )
         return trees.unflatten(form, outputs, tracing.stand_in)
 
-    def _specialise(self, form: trees.Structure, leaves: list, arrays: list) -> Specialisation:
-        return self._select(form, leaves, arrays, functools.partial(_probe, arrays))[0]
-
     def _select(
         self, form: trees.Structure, leaves: list, arrays: list, use: _Use
     ) -> tuple[Specialisation, Any]:
@@ -264,7 +301,9 @@ class Compiled:
         if chosen := first_of(x for x in own.versions(alike, arrays) if x.is_double):
             return chosen
         with self._locks.setdefault(os.getpid(), threading.RLock()):
-            shared = self._shared = programs.shared(_made_of(self), self._origin, self._shared)
+            shared = self._shared = programs.shared(
+                self._compiled_from(), self._origin, self._shared
+            )
             known = [*own.versions(signature, arrays), *shared.versions(signature, arrays)]
             if chosen := first_of(known):
                 own.add(signature, arrays, chosen[0])
@@ -308,17 +347,15 @@ class Compiled:
             cache.add(signature, arrays, found)
         return found
 
-    @property
-    def _origin(self) -> Any:
-        """The user's function, under all transforms."""
-        like = self._recipe[1]
-        return like._origin if isinstance(like, Compiled) else like
-
     def __getattr__(self, name: str) -> Any:
-        # Such as the `terminal` of an event of solve_ivp.
-        if name.startswith("_") or not self._recipe[4]:
-            raise AttributeError(f"a compiled function has no attribute {name!r}")
-        return getattr(self._recipe[1], name)
+        """Such as its name, or the `terminal` of an event of solve_ivp."""
+        if name in _BORROWED or not name.startswith("_"):
+            like, same_arguments = self._recipe[1], self._recipe[4]
+            if same_arguments:
+                return getattr(like, name)
+        elif name == "__signature__" and not self._recipe[4]:
+            return inspect.signature(self._call_fully)
+        raise AttributeError(f"a compiled function has no attribute {name!r}")
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -336,10 +373,12 @@ class Compiled:
         return _unpickled, (cloudpickle.dumps(self._recipe),), attributes
 
 
-def recent(function: Callable[..., Any], like: Any) -> Compiled:
-    """`function` compiled: if it can be, the very object of last time, which is fastest to call."""
-    shared = programs.shared(_made_of(function), like)
-    shared.caller = shared.caller or Compiled(function, like, same_arguments=False, points=range(2))
+def recent(product: Callable[..., Any], f: Any, option: Any) -> Compiled:
+    """`partial(product, f, option)` compiled: if it can be, the very object of last time."""
+    shared = programs.shared((id(product), f, option), f)
+    shared.caller = shared.caller or Compiled(
+        functools.partial(product, f, option), f, same_arguments=False, points=range(2)
+    )
     return shared.caller
 
 

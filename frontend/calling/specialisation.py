@@ -7,13 +7,15 @@ from typing import Any
 import numpy as np
 
 from derivant import backends, optimize, trees
-from derivant.calling import shortcuts
+from derivant.calling.shortcuts import Shortcut, Shortcuts, shortcuts_to, to_arrays, turned_order
 from derivant.calling.traced import Traced, anonymous
 from derivant.computations.nodes import Node, Variable
 from derivant.expressions.errors import DerivantError
 from derivant.expressions.interning import uncollected
 from derivant.tracing import returned
-from derivant.tracing.guards import checker
+from derivant.tracing.guards import Guard, checker
+lazy from derivant.backends.native.binding import Facts
+lazy from derivant.calling.native_guards import split
 
 
 class Built:
@@ -60,7 +62,9 @@ class Specialisation:
         run, path = traced.run, traced.run.path
         self.form, self.pinned, self.kinds = traced.form, traced.pinned, traced.kinds
         self.guards, self.result_form, self.granted = traced.guards, run.result_form, traced.granted
-        self.orders = [*map(shortcuts.turned_order, traced.leaves)]
+        self.layouts = [(x.shape, x.dtype) for x in traced.arrays]
+        self.pinned_values = {k: traced.arrays[k].copy() for k in self.pinned}
+        self.orders = [*map(turned_order, traced.leaves)]
         self.doubt, self.assumed = path.doubt, list(path.assumed.values())
         self.may_diverge = bool(path.assumed or path.errors or traced.has_merged) or (
             path.has_handlers and bool(run.checked)
@@ -87,8 +91,19 @@ class Specialisation:
             x.dtype != np.float32 for x in returned.walk_with_loops(nodes + run.inputs)
         )
         self.holds = (lambda: False) if self.doubt else checker(self.guards)
-        self.to_arrays = shortcuts.to_arrays(self, traced.arrays)
-        self.to_result = shortcuts.to_result(self, traced.arrays)
+        self.direct = self.program.direct
+
+    @cached_property
+    def split_guards(self) -> tuple[Facts, list[Guard], list[Guard]]:
+        return split(self.guards)
+
+    @cached_property
+    def shortcuts(self) -> Shortcuts:
+        return shortcuts_to(self)
+
+    @cached_property
+    def to_arrays(self) -> Shortcut:
+        return to_arrays(self)
 
     def _remark(self) -> str:
         if self.doubt:

@@ -311,18 +311,20 @@ def call(function: Compiled, leaves: list, form: trees.Structure, out: Any) -> A
     return handle.on_device()
 
 
-def _shortcut(found: Specialisation, leaves: list) -> Callable[..., Any] | None:
+def _shortcut(found: Specialisation, leaves: list) -> shortcuts.Shortcuts | None:
     """From arguments like these straight to the result, if those on the device can stay there."""
     if "_on_device" in vars(found):
         return vars(found)["_on_device"]
-    home, writer = _memory_of(found), shortcuts.writer_for(found)
-    if not home or not writer or any(isinstance(leaf, Handle) for leaf in leaves):
+    home = _memory_of(found)
+    if not home or not shortcuts.can_repeat(found) or any(isinstance(x, Handle) for x in leaves):
         return None
+    writer = shortcuts.Writer(found)
+    writer.check("out is None")
     for k, leaf in enumerate(leaves):
         x = writer.places[k]
         if not trees.is_remote(leaf):
-            writer.check_leaf(k, clean(leaf))
-            writer.places[k] = f"{writer.name(clean)}({x})"
+            writer.check_leaf(k)
+            writer.convert(k, clean)
         elif k in found.pinned or not _can_stay(leaf) or _home(leaf) is not home:
             return None
         else:
@@ -334,6 +336,7 @@ def _shortcut(found: Specialisation, leaves: list) -> Callable[..., Any] | None:
         outputs = _run(found.program, home, arrays)
         return _nested(found, iter(outputs)) if _keeps_path(found, outputs) else NotImplemented
 
-    call = f"{writer.name(run)}({', '.join(writer.places[k] for k in found.free)})"
-    vars(found)["_on_device"] = shortcut = writer.returning(call, is_sure=not found.may_diverge)
-    return shortcut
+    call = f"return {writer.name(run)}({writer.free_places()})"
+    general = writer.finished(call, is_sure=not found.may_diverge)
+    vars(found)["_on_device"] = made = shortcuts.Shortcuts(found, general=general, on_device=True)
+    return made

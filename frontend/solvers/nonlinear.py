@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from derivant import optimize, trees
+from derivant import optimize
 from derivant.calling.compiled import Compiled
+from derivant.calling.remembered import Remembered
 from derivant.computations import build, terms
 from derivant.expressions import functions as fn
 from derivant.expressions.errors import DerivantError
@@ -52,49 +53,30 @@ def _no_constraints(*args: Any) -> tuple:
     return ()
 
 
-def _is_same(a: Any, b: Any) -> bool:
-    if np.shape(a) != np.shape(b):
-        return False
-    # A sample tells most new points apart.
-    a, b = np.ravel(a), np.ravel(b)
-    return bool((a[::509] == b[::509]).all() and (a == b).all())
-
-
-class _Shared:
+class _Shared(Remembered):
     """Results that are computed together, once for each point. The last may be a matrix."""
 
-    def __init__(self, compiled: Compiled) -> None:
-        self.compiled = compiled
-        self.program: Any = None
-        self.point: tuple[list, trees.Structure] = [], None
-        self.results: tuple = ()
-        self.promised: Any = None  # the matrix whose pattern the solver was given
-        self.checked: Any = None  # the last program that kept that promise
-
-    def __call__(self, *args: Any) -> tuple:
-        # Another program means that something the functions capture has changed.
-        program, (leaves, form) = self.compiled.program(*args), trees.flatten(args)
-        is_known = program is self.program and form == self.point[1]
-        if not (is_known and all(map(_is_same, leaves, self.point[0]))):
-            self.results = self.compiled(*args)
-            self.program, self.point = program, (list(map(kept, leaves)), form)
-        return self.results
+    _promised: Any = None  # the matrix whose pattern the solver was given
+    _checked: Any = None  # the last program that kept that promise
 
     def structure(self, *args: Any) -> tuple[np.ndarray, np.ndarray]:
-        self.promised, self.checked = self(*args)[-1], self.program
-        entries = self.promised.tocoo()
+        source, results, _ = self.answer(*args)
+        self._promised, self._checked = results[-1], source.program
+        entries = self._promised.tocoo()
         return entries.row, entries.col
 
     def entries(self, *args: Any) -> np.ndarray:
-        matrix = self(*args)[-1]
-        if self.promised is not None and self.program is not self.checked:
-            pairs = (matrix.indptr, self.promised.indptr), (matrix.indices, self.promised.indices)
+        source, results, _ = self.answer(*args)
+        matrix, promised = results[-1], self._promised
+        # Another program means that something the functions capture has changed.
+        if promised is not None and source.program is not self._checked:
+            pairs = (matrix.indptr, promised.indptr), (matrix.indices, promised.indices)
             if not all(np.array_equal(*pair) for pair in pairs):
                 raise DerivantError(
                     "The sparsity pattern has changed since the solver asked for it.",
                     "Make the solver's problem again after changing indices or captured zeros.",
                 )
-            self.checked = self.program
+            self._checked = source.program
         return matrix.data
 
 
@@ -143,13 +125,13 @@ class NonlinearProblem:
         return x
 
     def objective(self, x: Any) -> float:
-        return float(self._values(self._point(x), *self.args)[0])
+        return float(self._values.answer(self._point(x), *self.args).result[0])
 
     def constraints(self, x: Any, out: np.ndarray | None = None) -> np.ndarray:
-        return _delivered(self._values(self._point(x), *self.args)[1], out)
+        return _delivered(self._values.answer(self._point(x), *self.args).result[1], out)
 
     def gradient(self, x: Any, out: np.ndarray | None = None) -> np.ndarray:
-        return _delivered(self._slopes(self._point(x), *self.args)[0], out)
+        return _delivered(self._slopes.answer(self._point(x), *self.args).result[0], out)
 
     def jacobianstructure(self) -> tuple[np.ndarray, np.ndarray]:
         """The rows and columns of the entries that `jacobian` gives."""

@@ -6,11 +6,12 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+lazy from scipy.sparse.linalg import LinearOperator
 
 from derivant import tracing, trees
 from derivant.calling.compiled import Compiled
 from derivant.tensor import as_tensor
-from derivant.transforms.derivatives import grad, hessian, jacobian, jvp, kept, vjp
+from derivant.transforms.derivatives import all_kept, grad, hessian, jacobian, jvp, vjp
 
 Function = Callable[..., Any]
 
@@ -34,10 +35,9 @@ def _operators(f: Function, is_symmetric: bool) -> Function:
     transposed_times = times if is_symmetric else Compiled(partial(_transposed_times, f), f)
 
     def operator(x: Any, *args: Any, **kwargs: Any) -> Any:
-        from scipy.sparse.linalg import LinearOperator
-
         # The operator stays at this point, whatever the solver does to its arrays later.
-        x, (args, kwargs) = np.array(x), trees.map_leaves(kept, (args, kwargs))
+        x, args = np.array(x), all_kept(args)
+        kwargs = dict(zip(kwargs, all_kept(tuple(kwargs.values()))))
 
         def product(function: Function, v: np.ndarray) -> np.ndarray:
             if v.dtype.kind == "c":

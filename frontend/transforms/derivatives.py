@@ -14,12 +14,15 @@ from derivant.calling.compiled import Compiled, recent
 from derivant.computations import batching, build, delta, layout
 from derivant.computations.nodes import Node, Tag
 from derivant.computations.singular import Point
+from derivant.expressions.detours import detours
 from derivant.expressions.errors import DerivantError
 from derivant.expressions.timing import span
 from derivant.tensor import Tensor, as_tensor
 
 Function = Callable[..., Any]
 Argnums = int | Sequence[int]
+
+_MIN_POOLED_COPY = 2**16
 
 
 def floating(value: Any) -> Node:
@@ -197,8 +200,9 @@ def _vjp(f: Function, has_aux: bool, primals: Sequence, cotangents: Any) -> tupl
 
 def reused(product: Function, f: Function, option: Hashable = False) -> Function:
     """`product(f, option, ...)`, compiled once however often a loop asks for it."""
-    call = partial(product, f, option)
-    return call if tracing.current() else recent(call, f)
+    return (
+        partial(product, f, option) if detours and tracing.current() else recent(product, f, option)
+    )
 
 
 def _required_arguments(f: Function) -> int:
@@ -211,6 +215,8 @@ def _required_arguments(f: Function) -> int:
 
 def _as_arguments(f: Function, primals: Any, tangents: Any) -> tuple[tuple, tuple]:
     """Both as tuples with an item for each argument: a lone argument may come without one."""
+    if type(primals) is tuple and type(tangents) is tuple:
+        return primals, tangents
     # A list of numbers is a point, unless `f` has a parameter for each.
     if type(primals) not in (tuple, list) or (
         trees.is_leaf(primals) and len(primals) != _required_arguments(f)
@@ -254,7 +260,7 @@ def vjp(f: Function, *primals: Any, has_aux: bool = False) -> tuple:
     if tracing.current():
         call = _Linearised(f, range(len(primals)), has_aux, primals, {})
         return call.value, call.pull, *[call.aux][:has_aux]
-    primals = trees.map_leaves(kept, primals)
+    primals = all_kept(primals)
     result = reused(_value, f)(primals)
     pull = partial(reused(_vjp, f, has_aux), primals)
     return (result[0], pull, result[1]) if has_aux else (result, pull)
@@ -262,12 +268,17 @@ def vjp(f: Function, *primals: Any, has_aux: bool = False) -> tuple:
 
 def kept(leaf: Any) -> Any:
     """A copy, since the caller may change an array before it asks for the product."""
-    if type(leaf) is np.ndarray and not leaf.dtype.hasobject:
+    if type(leaf) is np.ndarray and leaf.nbytes >= _MIN_POOLED_COPY and not leaf.dtype.hasobject:
         # Fresh pages would cost more than the copy does.
         copy = POOL.empty(leaf.shape, leaf.dtype)
         copy[...] = leaf
         return copy
     return leaf.copy() if hasattr(leaf, "copy") else leaf
+
+
+def all_kept(values: tuple) -> tuple:
+    """The same, for each leaf of some arguments."""
+    return tuple([kept(x) if type(x) is np.ndarray else trees.map_leaves(kept, x) for x in values])
 
 
 def _axis(axis: int, rank: int, what: str) -> int:
