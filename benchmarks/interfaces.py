@@ -3,7 +3,8 @@
 python -m benchmarks.interfaces
 """
 
-import functools
+import dataclasses
+import itertools
 import os
 import subprocess
 import sys
@@ -18,7 +19,7 @@ import derivant as dv
 from .measure import median_time
 from .report import seconds, table
 
-SIZES = {"n = 8": 8, "n = 100,003": 100_003}
+SIZES = {"n = 8": 8, "n = 211": 211, "n = 100,003": 100_003}
 
 
 def residual(x):
@@ -27,6 +28,37 @@ def residual(x):
 
 def energy(x):
     return np.sum(residual(x) ** 2)
+
+
+def scaled(x, scale=1.0):
+    return scale * energy(x)
+
+
+@dataclasses.dataclass
+class Layer:
+    weights: np.ndarray
+    bias: float
+
+
+class Model:
+    def __init__(self):
+        self.scale = 2.0
+
+    def loss(self, x):
+        return self.scale * energy(x)
+
+
+def cubic(x, target):
+    return x + 0.1 * x**3 - target
+
+
+def decayed(total, x):
+    return 0.9 * total + x, None
+
+
+def spectrum(x):
+    """Small kernels around a call of LAPACK."""
+    return np.sum(np.linalg.eigvalsh(np.outer(x[:3], x[:3]) + np.diag(x[3:6]))) * x
 
 
 def warm_calls(n: int) -> dict:
@@ -48,16 +80,35 @@ def warm_calls(n: int) -> dict:
             callback(points[0])
         problem.hessian(points[0], x, 1.0)
 
+    shapes = itertools.cycle([x, x[1:].copy()])
+    operator = dv.jacobian_operator(residual)
+    by_name = dv.grad(lambda p: energy(p["weights"]) * p["bias"])
+    by_field = dv.grad(lambda p: energy(p.weights) * p.bias)
+    with_scale, into, in_turn = dv.grad(scaled), dv.grad(energy), dv.grad(energy)
+    buffer = np.empty(n)
+
     return {
         "the function in NumPy, for scale": (energy, (x,)),
         "`jit`": (dv.jit(energy), (x,)),
         "`grad`": (gradient, (x,)),
-        "`grad`, `out=`": (functools.partial(gradient, out=np.empty(n)), (x,)),
-        "`grad`, on a list": (gradient, (list(x),)),
+        "`grad`, `out=`": (lambda x: into(x, out=buffer), (x,)),
+        "`grad`, on a list": (dv.grad(energy), (list(x),)),
+        "`grad`, on a strided view": (dv.grad(energy), (np.repeat(x, 2)[::2],)),
+        "`grad`, with a keyword": (lambda x: with_scale(x, scale=3.0), (x,)),
+        "`grad`, on a dict": (by_name, ({"weights": x, "bias": 0.5},)),
+        "`grad`, on a dataclass": (by_field, (Layer(x, 0.5),)),
+        "`grad` of a method": (dv.grad(Model().loss), (x,)),
+        "`grad`, two shapes in turn": (lambda: in_turn(next(shapes)), ()),
         "`grad`, rebuilt for each call": (lambda x: dv.grad(energy)(x), (x,)),
         "`value_and_grad`": (dv.value_and_grad(energy), (x,)),
         "`jvp`": (dv.jvp, (residual, (x,), (x,))),
         "`hvp`": (dv.hvp, (energy, (x,), (x,))),
+        "`vjp`, and its product": (lambda: dv.vjp(residual, x)[1](x), ()),
+        "`root`, of one unknown": (dv.root, (cubic, 1.0, 0.5)),
+        "`scan`": (dv.scan, (decayed, 0.0, x)),
+        "`jit`, with a call of LAPACK": (dv.jit(spectrum), (x,)),
+        "`jacobian_operator`": (operator, (x,)),
+        "its `matvec`": (operator(x).matvec, (x,)),
         "`vmap(grad)`, 4 rows": (dv.vmap(gradient), (np.tile(x, (4, 1)),)),
         "`jacobian`, sparse": (dv.jacobian(residual, sparse=True), (x,)),
         "`hessian`, sparse": (dv.hessian(energy, sparse=True), (x,)),
