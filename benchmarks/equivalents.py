@@ -1,8 +1,10 @@
 """Jobs, each spelt in several ordinary ways that should cost about the same.
 
-A job takes a size, and gives its arguments and its spellings. `benchmarks.cliffs` ranks them.
+A job takes a size, and gives a point and the spellings of a function of it, the plainest first.
+`benchmarks.cliffs` ranks them.
 """
 
+import itertools
 import math
 from collections.abc import Callable
 from functools import partial
@@ -160,7 +162,15 @@ def stream_function(n):
     def windowed(u, i, j):
         return sliding_window_view(u, (5, 5))[..., 2 + i, 2 + j]
 
-    return noise(n * n), {"slices": partial(misfit, sliced), "windows": partial(misfit, windowed)}
+    def rolled(u, i, j):
+        return np.roll(u, (-i, -j), (0, 1))[2:-2, 2:-2]
+
+    def indexed(u, i, j):
+        rows, columns = np.indices((n - 4, n - 4)).reshape(2, -1) + 2
+        return u.ravel()[(rows + i) * n + columns + j]
+
+    reads = {"slices": sliced, "windows": windowed, "rolls": rolled, "flat indices": indexed}
+    return noise(n * n), {name: partial(misfit, read) for name, read in reads.items()}
 
 
 def quadrotor(state, thrusts):
@@ -207,6 +217,59 @@ def by_scan(step, carry, rows):
 
 def both_loops(f):
     return {"scan": partial(f, by_scan), "for": partial(f, in_python)}
+
+
+@job(dv.hessian, 1000)
+def garch(n):
+    def likelihood(loop, p):
+        def step(carry, r):
+            (variance, total), square = carry, (r - p[0]) ** 2
+            total = total + np.log(variance) + square / variance
+            return p[1] + p[2] * square + p[3] * variance, total
+
+        return loop(step, (1.0, 0.0), noise(n))[1]
+
+    return np.array([0.1, 0.2, 0.1, 0.8]), both_loops(likelihood)
+
+
+@job(dv.hessian, 100)
+def kalman(n):
+    series = np.where(np.isin(np.arange(n), [5, 11, 12, 91]), np.nan, noise(n))
+
+    def likelihood(loop, p):
+        F = np.array([[1, p[0]], [0, p[3]]])
+
+        def step(carry, y):
+            x, P, total = F @ carry[0], F @ carry[1] @ F.T + p[1] * np.eye(2), carry[2]
+            if np.isnan(y):
+                return x, P, total
+            spread, error = P[0, 0] + p[2], y - x[0]
+            gain = P[:, 0] / spread
+            total = total + np.log(spread) + error**2 / spread
+            return x + gain * error, P - np.outer(gain, P[0]), total
+
+        return loop(step, (np.zeros(2), np.eye(2), 0.0), series)[2]
+
+    return np.array([0.1, 0.2, 0.1, 0.8]), both_loops(likelihood)
+
+
+@job(sparse_jacobian, 5000)
+def power_flow(buses):
+    lines = sp.random_array((buses, buses), density=1.5 / buses, rng=1)
+    G = (lines + lines.T + sp.eye_array(buses)).tocsr()
+    B, Y = -3 * G, (1 - 3j) * G
+
+    def by_parts(x):
+        e, f = x[:buses] * np.cos(x[buses:]), x[:buses] * np.sin(x[buses:])
+        a, b = G @ e - B @ f, G @ f + B @ e
+        return np.concatenate([e * a + f * b, f * a - e * b])
+
+    def as_complex(x):
+        V = x[:buses] * np.exp(1j * x[buses:])
+        S = V * np.conj(Y @ V)
+        return np.concatenate([S.real, S.imag])
+
+    return noise(2 * buses), {"real numbers": by_parts, "complex numbers": as_complex}
 
 
 @job(dv.hessian, 99)
@@ -332,22 +395,23 @@ def banded_factor(n, width=6):
     }
 
 
-@job(dv.grad, 64)
-def block_factor(n):
-    X, zero = noise(2000, n) / n, np.zeros((n // 2, n // 2))
+@job(dv.grad, 32)
+def block_factor(half):
+    n = 2 * half
+    X, zero = noise(2000, n) / n, np.zeros((half, half))
 
     def loss(B):
         return np.sum(np.tanh(X @ B))
 
     def by_slices(P):
         B = np.zeros((n, n))
-        B[: n // 2, : n // 2], B[n // 2 :, n // 2 :] = P
+        B[:half, :half], B[half:, half:] = P
         return loss(B)
 
     def by_halves(P):
-        return np.sum(np.tanh(X[:, : n // 2] @ P[0])) + np.sum(np.tanh(X[:, n // 2 :] @ P[1]))
+        return np.sum(np.tanh(X[:, :half] @ P[0])) + np.sum(np.tanh(X[:, half:] @ P[1]))
 
-    return noise(2, n // 2, n // 2), {
+    return noise(2, half, half), {
         "halves": by_halves,
         "slices": by_slices,
         "block": lambda P: loss(np.block([[P[0], zero], [zero, P[1]]])),
@@ -549,3 +613,154 @@ def substitution(n):
 
     solvers = {"library": lambda L: scipy.linalg.solve_triangular(L, b, lower=True), "for": by_rows}
     return noise(n, n) + n * np.eye(n), through(lambda x: x @ x, solvers)
+
+
+@job(dv.grad, 200)
+def trace_of_product(n):
+    B = noise(n, n + 1)[:, 1:]
+    traces = {
+        "elementwise": lambda A: np.sum(A * (B @ A).T),
+        "trace": lambda A: np.trace(A @ B @ A),
+        "diag": lambda A: np.sum(np.diag(A @ (B @ A))),
+        "einsum": lambda A: np.einsum("ij,jk,ki", A, B, A),
+        "identity": lambda A: np.sum(A @ B @ A * np.eye(n)),
+        "for": lambda A: sum(A[k] @ B @ A[:, k] for k in range(n)),
+    }
+    return noise(n, n), through(np.log, traces)
+
+
+@job(dv.grad, 128)
+def symmetric_matrix(n):
+    X, (i, j) = noise(500, n) / n, np.triu_indices(n, 1)
+    slots = filled((n, n), (i, j), range(len(i))).astype(int)
+
+    def mirrored(p):
+        S = filled((n, n), (i, j), p)
+        S[j, i] = p
+        return S
+
+    def added(p):
+        upper = filled((n, n), (i, j), p)
+        return upper + upper.T
+
+    def as_sparse(p):
+        return sp.coo_array((np.tile(p, 2), (np.r_[i, j], np.r_[j, i])), (n, n)).toarray()
+
+    matrices = {
+        "gathered": lambda p: p[slots + slots.T] * (1 - np.eye(n)),
+        "mirrored": mirrored,
+        "plus its transpose": added,
+        "triplets": as_sparse,
+    }
+    return noise(len(i)), through(lambda S: np.sum(np.tanh(X @ S @ S)), matrices)
+
+
+@job(dv.grad, 128)
+def completion(n, rank=16):
+    is_seen, M = noise(n, n) > 0.6, noise(n, n + 1)[:, 1:]
+    i, j = np.nonzero(is_seen)
+    errors = {
+        "times a mask": lambda U: (U[0] @ U[1].T - M) * is_seen,
+        "boolean index": lambda U: (U[0] @ U[1].T - M)[is_seen],
+        "listed entries": lambda U: (U[0] @ U[1].T)[i, j] - M[i, j],
+        "listed rows": lambda U: np.sum(U[0][i] * U[1][j], axis=1) - M[i, j],
+    }
+    return noise(2, n, rank), through(lambda error: np.sum(error**2), errors)
+
+
+@job(dv.grad, 200)
+def circulant_product(n):
+    X, lags = noise(n, 100), (np.arange(n)[:, None] - np.arange(n)) % n
+    matrices = {
+        "index": lambda c: c[lags],
+        "circulant": scipy.linalg.circulant,
+        "rolls": lambda c: np.stack([np.roll(c, k) for k in range(n)], axis=1),
+    }
+    return noise(n) / n, through(lambda C: np.sum(np.tanh(C @ X)), matrices)
+
+
+@job(dv.hessian, 100)
+def running_total(n):
+    def appended(x):
+        return in_python(lambda sums, own: np.append(sums, sums[-1] + own), x[:1], x[1:])
+
+    totals = {
+        "cumsum": np.cumsum,
+        "triangle": lambda x: np.tri(n) @ x,
+        "accumulate": lambda x: np.array([*itertools.accumulate(x)]),
+        "prefixes": lambda x: np.array([np.sum(x[: k + 1]) for k in range(n)]),
+        "append": appended,
+    }
+    return noise(n) / n, through(lambda y: np.sum(np.exp(y)), totals)
+
+
+@job(dv.hessian, 13)
+def cluster(n):
+    i, j = np.triu_indices(n, 1)
+
+    def by_pairs(x):
+        return np.array([np.linalg.norm(a - b) for a, b in itertools.combinations(x, 2)])
+
+    distances = {
+        "listed pairs": lambda x: np.linalg.norm(x[i] - x[j], axis=1),
+        "all pairs": lambda x: np.sqrt(np.sum((x[:, None] - x) ** 2, axis=2)[i, j]),
+        "for": by_pairs,
+    }
+    return 4 * noise(n, 3), through(lambda r: np.sum(r**-12 - r**-6), distances)
+
+
+@job(sparse_hessian, 200)
+def triangle_areas(n):
+    corners = (np.arange(n)[:, None] + [0, 1, 7]) % n
+    corners = np.random.default_rng(0).permutation(n)[corners]
+
+    def area(p):
+        return np.linalg.norm(
+            np.cross(p[..., 1, :] - p[..., 0, :], p[..., 2, :] - p[..., 0, :]), axis=-1
+        )
+
+    return noise(n, 3), {
+        "whole": lambda x: np.sum(area(x[corners])),
+        "vmap": lambda x: np.sum(dv.vmap(area)(x[corners])),
+        "for": lambda x: sum(area(x[own]) for own in corners),
+    }
+
+
+@job(dv.grad, 300)
+def assembled_stiffness(n):
+    local, load = np.array([[1, -1], [-1, 1]]), noise(n + 1, 20)
+    ends = np.arange(n)[:, None] + [0, 1]
+
+    def by_elements(k):
+        K = np.zeros((n + 1, n + 1))
+        for own, nodes in zip(k, ends):
+            K[np.ix_(nodes, nodes)] += own * local
+        return K
+
+    def at_once(k):
+        K = np.zeros((n + 1, n + 1))
+        np.add.at(K, (ends[:, :, None], ends[:, None]), k[:, None, None] * local)
+        return K
+
+    def by_diagonals(k):
+        return np.diag(np.pad(k, (0, 1)) + np.pad(k, (1, 0))) - np.diag(k, 1) - np.diag(k, -1)
+
+    matrices = {"diagonals": by_diagonals, "add.at": at_once, "for": by_elements}
+    return noise(n), through(lambda K: np.sum(np.sin(K @ load)), matrices)
+
+
+@job(dv.hessian, 10)
+def softmax_regression(classes):
+    X, labels = noise(1000, 10), np.arange(1000) % classes
+    losses = {
+        "index": lambda Z: -np.sum(scipy.special.log_softmax(Z, 1)[np.arange(1000), labels]),
+        "indicators": lambda Z: (
+            -np.sum(np.eye(classes)[labels] * np.log(scipy.special.softmax(Z, 1)))
+        ),
+        "quotient": lambda Z: -np.sum(np.log(np.exp(Z[range(1000), labels]) / np.exp(Z).sum(1))),
+        "classes": lambda Z: sum(
+            np.sum(scipy.special.logsumexp(Z[labels == k], 1) - Z[labels == k, k])
+            for k in range(classes)
+        ),
+    }
+    return noise(10, classes), {name: lambda W, f=f: f(X @ W) for name, f in losses.items()}

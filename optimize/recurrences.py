@@ -249,7 +249,8 @@ def with_one_loop(roots: Sequence[Node], order: Sequence[Node], growth: int) -> 
     uses = Counter([x for node in order for x in node.operands])
     candidates = [_Passes(order, uses, marks) for marks in _cuts(order, uses)]
     sized = [(passes.size(growth), passes) for passes in candidates]
-    size, passes = min(sized, key=lambda pair: pair[0], default=(np.inf, None))
+    # The build grows with the step, and a call with the step times the passes.
+    size, passes = min(sized, key=lambda x: x[0] ** 2 * (x[1].count or 1), default=(np.inf, None))
     if passes is None or size == np.inf:
         return None
     readers = [node for node in order if node not in passes.places and not isinstance(node, Tag)]

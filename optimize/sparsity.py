@@ -56,6 +56,8 @@ def _support(node: Node, found: dict[Node, Node]) -> Node:
         return _ANYWHERE
     if node.is_static and node.dtype == BOOL:
         return node
+    if not isinstance(node, Scatter) and all([found[x] is _ANYWHERE for x in node.operands]):
+        return _ANYWHERE
     if isinstance(node, Gather | Scatter) and len(node.operands) == 1:
         return build.rebuild(node, [of(node.source)])
     if isinstance(node, Sum | Reduction):
