@@ -47,9 +47,6 @@ class Complex(Tensor):
         """A function that is linear over the reals, on both parts."""
         return paired(*map(function, self.parts))
 
-    def as_list(self) -> Tensor:
-        return self.each(Tensor.as_list)
-
     def _set_part(self, k: int, value: Any) -> None:
         self.parts[k][...] = value
 

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from derivant import numpy_api
-from derivant.arrays import frames, pairs
+from derivant.arrays import frames
 from derivant.arrays.assumptions import current_path, require
 from derivant.arrays.records import UnknownValue
 from derivant.numpy_api.registry import np
@@ -55,7 +55,7 @@ def _on_sequences(ufunc: np.ufunc, first: Any, second: Any) -> Any:
     if ufunc is np.add and all(
         type(x) is list or getattr(x, "is_list", 0) for x in (first, second)
     ):
-        return pairs.as_array([*first, *second]).as_list()
+        return [*first, *second]
     return numpy_api.operate(ufunc, first, second)
 
 
