@@ -44,6 +44,7 @@ def when_loaded(trace: Trace, value: Any, frame: types.FrameType) -> Any:
     """The value itself, unless it is a class from which the frame is about to take a reader."""
     if type(value) is type and value in _CLASSES:
         name = frames.next_attribute(frame)
-        if is_reader(reader := getattr(value, name, None)):
+        reader: Any = getattr(value, name, None)
+        if is_reader(reader):
             return type("Reader", (), {name: reporting(trace, reader)})
     return value

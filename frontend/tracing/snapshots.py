@@ -80,6 +80,14 @@ def _is_stateless(kind: type) -> bool:
     )
 
 
+def _changeable_attributes(ours: Any) -> list[str]:
+    """Of a compiled function, those that the user has added; of a `Stateful`, its state too."""
+    kind = type(ours)
+    own = {name for base in kind.__mro__ for name in getattr(base, "__static_attributes__", ())}
+    added = [x for x in vars(ours) if not (x in own or x[:2] == "__" or hasattr(kind, x))]
+    return [*added, "_now"] if hasattr(kind, "state") else added
+
+
 def _state_of(generator: Any) -> bytes:
     return pickle.dumps(generator)
 
@@ -134,11 +142,7 @@ class Snapshot:
         if issubclass(kind, io.IOBase) and (value.closed or not value.readable()):
             return ()
         if kind.__module__.startswith("derivant."):
-            # Only the state of a `Stateful` counts, and attributes that the user has added.
-            own = {x for owner in kind.__mro__ for x in getattr(owner, "__static_attributes__", ())}
-            names = [x for x in vars(value) if x not in own and not hasattr(kind, x)]
-            names = [x for x in names if x[:2] != "__"] + ["_now"] * hasattr(kind, "state")
-            return [self._look_up(vars(value), name) for name in names]
+            return [self._look_up(vars(value), name) for name in _changeable_attributes(value)]
         # Asking for __dict__ moves inline attributes into a dict, so their names are guarded too.
         attributes = [object.__getattribute__(value, "__dict__")] if kind.__dictoffset__ else []
         if base is np.ndarray:

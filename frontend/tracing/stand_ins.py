@@ -5,14 +5,18 @@ import types
 import weakref
 from collections import defaultdict, deque
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from derivant.arrays.records import Refusal
 from derivant.expressions.errors import DerivantError
-from derivant.tracing import guards, libraries, ownership, twins, wrappers
+from derivant.tracing import failures, guards, libraries, ownership, twins, wrappers
 from derivant.tracing.mirrors import DICTS, Mirror, SequenceMirror, watched_dict
-from derivant.tracing.trace import Apart, Trace, current
+from derivant.tracing.repetition import nodes_of
+from derivant.tracing.snapshots import Snapshot
+from derivant.tracing.trace import Apart, Concessions, Trace, current
 
 
 class Tracer(Trace):
@@ -76,13 +80,31 @@ class Tracer(Trace):
         return libraries.lift(value, is_outside=True) if self.concessions.lifts_arrays else value
 
 
+def _watcher(arguments: list) -> Callable[[], bool]:
+    """A function that tells whether nothing has been written to the arguments since."""
+    snapshot = Snapshot(arguments)
+    checks, nodes = snapshot.guards(), [*map(nodes_of, snapshot.tensors)]
+    return lambda: guards.checker(checks)() and [*map(nodes_of, snapshot.tensors)] == nodes
+
+
+def _run_alone[T](body: Callable[[], T], arguments: list) -> tuple[Tracer, T]:
+    """Trace a call on variables. They have no values to follow, so branches must be merged."""
+    trace, are_unchanged = Tracer(), _watcher(arguments)
+    try:
+        return trace, trace.run(body)
+    except (Refusal, ValueError) as error:
+        if not (isinstance(failures.cause(error), Refusal) and are_unchanged()):
+            raise
+    trace = Tracer(Concessions(lifts_arrays=True, follows="b", covers=True))
+    return trace, trace.run(body)
+
+
 def call[T](function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
     """Call the user's function as part of the current trace, or as a trace of its own."""
     if trace := current():
         return trace.stand_in(function)(*args, **kwargs)
-    trace = Tracer()
     try:
-        result = trace.run(lambda: call(function, *args, **kwargs))
+        trace, result = _run_alone(partial(call, function, *args, **kwargs), [args, kwargs])
     except Apart:
         raise DerivantError(
             "The arms of a branch on a variable give values that cannot be joined.",

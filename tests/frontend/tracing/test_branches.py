@@ -157,6 +157,23 @@ def test_a_long_elif_chain_in_a_batch(verb, tmp_path):
         slopes(points + 1)
 
 
+@pytest.mark.parametrize("f", [piecewise, fills, newton])
+def test_branches_on_a_variable(f):
+    x = dv.variable("x", (3,))
+    jacobian = dv.compile([x], dv.jit(f)(x).delta(x), backend="numpy")
+    for point in POINTS:
+        assert_allclose(jacobian(point), differences(f, point), atol=1e-6)
+
+
+def test_a_write_to_a_variable_is_not_made_twice():
+    def f(x):
+        x *= 2
+        return x[0] if x[0] > 0 else x[1]
+
+    with pytest.raises(dv.DerivantError, match="`if`"):
+        dv.jit(f)(dv.variable("x", (3,)))
+
+
 def test_a_while_loop_is_one_program(backend):
     f, points = dv.jit(newton), [np.array([10.0**k]) for k in range(-3, 2)] + [np.array([3.0])]
     assert_allclose([f(x) for x in points], [newton(x) for x in points])
