@@ -58,6 +58,7 @@ if TYPE_CHECKING:
     from derivant.calling.exporting import export
     from derivant.calling.submission import to_device
     from derivant.display.diagrams import graph
+    from derivant.display.function_formulas import formula
     from derivant.display.profiling import profile
     from derivant.display.rewriting import rewrites
     from derivant.display.spy_plot import spy
@@ -72,6 +73,7 @@ services.display = lambda: importlib.import_module("derivant.display")
 # Names whose modules are slow to import, and so are loaded on first use.
 _LAZY = {
     "export": "calling.exporting",
+    "formula": "display.function_formulas",
     "from_sympy": "symbolic",
     "graph": "display.diagrams",
     "lambdify": "symbolic",
@@ -101,6 +103,7 @@ __all__ = [
     "external",
     "fixed_point",
     "fori_loop",
+    "formula",
     "from_sympy",
     "grad",
     "graph",

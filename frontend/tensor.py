@@ -30,6 +30,10 @@ from derivant.optimize import sparsity
 
 PYTHON_DTYPES: dict[type, np.dtype] = {float: np.dtype(float), int: INDEX, bool: BOOL}
 _LIST_METHODS = {"append", "extend", "insert", "pop", "remove", "reverse", "index", "count"}
+_FOR_VARIABLES = (
+    "A variable has no value. Put this code in a function, where it is traced, and call that on "
+    "the variable: dv.jit(lambda v: ...)(v)."
+)
 _ARITHMETIC = {"__array_ufunc__", "__array_function__", "__array_wrap__", "__getitem__"} | {
     f"__{side}{name}__"
     for side in ("", "r")
@@ -254,6 +258,9 @@ class Tensor(KnownValue):
         return map(self.__getitem__, range(len(self)))
 
     # Python values
+
+    def value(self, need: str, way_out: str = "Pass it through static_argnums.") -> np.ndarray:
+        return super().value(need, way_out if current_path() else _FOR_VARIABLES)
 
     def __bool__(self) -> bool:
         return bool(len(self)) if self.is_list else super().__bool__()

@@ -14,7 +14,7 @@ from derivant.tensor import Tensor, as_tensor
 from derivant.tracing.returned import walk_with_loops
 
 
-class _Graph:
+class Graph:
     """Outputs as a function of the variables in them."""
 
     def __init__(self, inputs: Sequence[Variable], outputs: Any) -> None:
@@ -69,7 +69,7 @@ def compile(
     variables = [node for node in nodes if isinstance(node, Variable)]
     if len(set(variables)) < len(nodes):
         raise DerivantError("The inputs must be distinct variables.", "Make each with dv.variable.")
-    graph = _Graph(variables, outputs)
+    graph = Graph(variables, outputs)
     if missing := tracing.variables(graph.outputs).difference(variables):
         names = ", ".join(sorted(repr(variable.name) for variable in missing))
         raise DerivantError(f"The outputs depend on {names} as well.", "List it among the inputs.")

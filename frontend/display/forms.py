@@ -1,9 +1,11 @@
 """The formula tree, and the notations that spell each of its forms as text and as LaTeX."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Sequence
 from enum import Flag, auto
+from fractions import Fraction
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
@@ -84,6 +86,32 @@ class Definition(Form):
         self.letters = letters
 
 
+class Bound(Form):
+    """A variable of a block, which is named by one of the letters."""
+
+    def __init__(self, letters: str, rank: int, identity: Any) -> None:
+        super().__init__(Notation("", ""), (), rank)
+        self.letters = letters
+
+
+class Block(Form):
+    """Lines that give values to the `bound` variables: a loop, or with no `body` an equation."""
+
+    def __init__(
+        self, before: tuple[Form, ...], head: Form, body: tuple[Form, ...], bound: tuple[Form, ...]
+    ) -> None:
+        super().__init__(Notation("", ""), (*before, head, *body, *bound), None)
+        self.before, self.head, self.body, self.bound = before, head, body, bound
+
+
+class Outcome(Form):
+    """The value that a block leaves in one of its variables."""
+
+    def __init__(self, block: Block, position: int) -> None:
+        self.variable = block.bound[position]
+        super().__init__(Notation("", ""), (block,), self.variable.rank)
+
+
 def letters_for(rank: int) -> str:
     """What to call an intermediate."""
     return ["stc", "uvzpqrh", "MNPQRS", "TUV"][min(rank, 3)]
@@ -107,6 +135,7 @@ NEGATIVE = Notation("-#0:term", "-#0:term", Binding.SIGNED)
 SCALE = _infix("*", r"\,", "term", "term", Binding.SCALED)
 TIMES = _infix("*", r"\cdot", "power", "power", Binding.PRODUCT)
 HADAMARD = _infix("*", r"\odot", "factor", "factor", Binding.PRODUCT)
+DIVISORS = _infix("*", r"\,", "factor", "factor", Binding.PRODUCT)
 DIVIDE = Notation("#0:term / #1:power", r"\frac{#0}{#1}", Binding.SCALED, Binding.POWER)
 POWER = Notation("#0:atom**#1:atom", "{#0:atom}^{#1}", Binding.POWER)
 ENTRY_POWER = POWER._replace(latex=r"{#0:atom}^{\odot #1:atom}")
@@ -138,6 +167,7 @@ OWN_NAME = form(Notation("#n", "#n"))
 EQUALS = Notation("#0 = #1", "#0 &= #1")
 ADDS = Notation("#0 += #1", r"#0 &\mathrel{{+}{=}} #1")
 FOR = Notation("#0  for #1", r"#0 \qquad \text{for } #1")
+INVERSE_TRANSPOSE = Notation("inv(#0).T", r"{#0:atom}^{-\top}", Binding.ATOM, Binding.POWER)
 RANGE = Notation("#0 < #1", "#0 < #1")
 
 # Scalar functions and routines that are not written as a call of their name.
@@ -146,6 +176,8 @@ BY_NAME = {
     "divide": DIVIDE,
     "less": _infix("<", "<", "sum", "sum", Binding.COMPARISON),
     "less_equal": _infix("<=", r"\le", "sum", "sum", Binding.COMPARISON),
+    "greater": _infix(">", ">", "sum", "sum", Binding.COMPARISON),
+    "greater_equal": _infix(">=", r"\ge", "sum", "sum", Binding.COMPARISON),
     "equal": _infix("==", "=", "sum", "sum", Binding.COMPARISON),
     "not_equal": _infix("!=", r"\ne", "sum", "sum", Binding.COMPARISON),
     "bitwise_and": _infix("&", r"\land", "power", "power", Binding.COMPARISON),
@@ -168,9 +200,11 @@ BY_NAME = {
     "log1p": Notation("log1p(#0)", r"\log\left(1 + #0:term\right)"),
     "maximum": Notation("maximum(#0, #1)", r"\max\left(#0, #1\right)"),
     "minimum": Notation("minimum(#0, #1)", r"\min\left(#0, #1\right)"),
-    "where": Notation(
-        "where(#0, #1, #2)", r"\begin{cases} #1 & #0 \\ #2 & \text{otherwise} \end{cases}"
-    ),
+    "norm": Notation("norm(#0)", r"\left\|#0\right\|"),
+    "det": _call("det", r"\det"),
+    "digamma": _call("digamma", r"\psi"),
+    "gamma": _call("gamma", r"\Gamma"),
+    "gammaln": _call("gammaln", r"\log\Gamma"),
     "mask": Notation(
         "where(#0, #1, 0)", r"\left[#0\right] #1:factor", Binding.ATOM, Binding.PRODUCT
     ),
@@ -178,6 +212,15 @@ BY_NAME = {
     "wrap_index": Notation("#0:atom", "#0:atom"),
     "solve": Notation("solve(#0, #1)", "{#0:atom}^{-1} #1:matrix", Binding.ATOM, Binding.MATMUL),
 }
+
+_PI = Word("pi", r"{\pi}")
+_SIZES = {
+    _PI: math.pi,
+    form(BY_NAME["sqrt"], _PI): math.sqrt(math.pi),
+    form(BY_NAME["sqrt"], form(SCALE, Number(2), _PI)): math.sqrt(2 * math.pi),
+}
+_WITH_PI = list(_SIZES.items())
+_LARGEST_DENOMINATOR = 64
 
 _GREEK = frozenset(
     "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau "  # noqa: SIM905
@@ -222,6 +265,11 @@ def sizes(shape: Sequence[int]) -> Form:
     return number(shape[0]) if len(shape) == 1 else form(TUPLE, listed([*map(number, shape)]))
 
 
+def filled(notation: Notation, shape: Sequence[int], is_truth: bool = False) -> Form:
+    """ONES or ZEROS."""
+    return form(notation, listed([sizes(shape), *[Word("bool", "")] * is_truth]))
+
+
 def call(function: str, *parts: Form, rank: int | None = None) -> Form:
     if function in BY_NAME:
         return form(BY_NAME[function], *parts, rank=rank)
@@ -247,7 +295,24 @@ def negated(value: Form) -> Form:
 
 
 def transposed(matrix: Form) -> Form:
-    return matrix.parts[0] if matrix.notation is TRANSPOSE else form(TRANSPOSE, matrix, rank=2)
+    if matrix.notation is TRANSPOSE:
+        return matrix.parts[0]
+    opposite = {BY_NAME["inv"]: INVERSE_TRANSPOSE, INVERSE_TRANSPOSE: BY_NAME["inv"]}
+    if matrix.notation in opposite:
+        return form(opposite[matrix.notation], *matrix.parts, rank=2)
+    return form(TRANSPOSE, matrix, rank=2)
+
+
+def cases(condition: Form, chosen: Form, otherwise: Form, rank: int | None) -> Form:
+    """A choice. If the alternative is a choice too, LaTeX lists all their cases under one brace."""
+    parts = [condition, chosen]
+    parts += (
+        otherwise.parts if otherwise.notation.latex.startswith(r"\begin{cases}") else [otherwise]
+    )
+    pairs, last = range(0, len(parts) - 1, 2), len(parts) - 1
+    text = "".join(f"where(#{k}, #{k + 1}, " for k in pairs) + f"#{last}" + ")" * len(pairs)
+    rows = "".join(rf"#{k + 1} & #{k} \\ " for k in pairs) + rf"#{last} & \text{{otherwise}}"
+    return form(Notation(text, rf"\begin{{cases}} {rows} \end{{cases}}"), *parts, rank=rank)
 
 
 def total(value: Form) -> Form:
@@ -285,37 +350,78 @@ def summed(terms: Sequence[Form], rank: int | None) -> Form:
     return result
 
 
+def _is_short(value: float) -> bool:
+    return math.isclose(float(f"{value:.7g}"), value, rel_tol=1e-13)
+
+
+def _as_ratio(value: float) -> tuple[float, float, Form | None, bool]:
+    """A numerator and a denominator, then any constant with pi, and whether that multiplies."""
+    if not 1e-6 < value < 1e6:
+        return value, 1, None, True
+    constants = [(None, 1.0, True)] + [
+        (*pair, is_above) for pair in _WITH_PI for is_above in (True, False)
+    ]
+    for constant, size, is_above in constants:
+        rest = value / size if is_above else value * size
+        ratio = Fraction(rest).limit_denominator(_LARGEST_DENOMINATOR)
+        if math.isclose(ratio, rest, rel_tol=1e-13):
+            # 0.3 and 2.5 are clearer as they are, and 1/2 and 3/4 as fractions.
+            is_small = ratio.denominator in (2, 4, 8) and ratio.numerator <= 3
+            if constant or is_small or not _is_short(value):
+                return ratio.numerator, ratio.denominator, constant, is_above
+        if _is_short(value):
+            break
+    is_divisor = not _is_short(value) and _is_short(1 / value)
+    return (1, 1 / value, None, True) if is_divisor else (value, 1, None, True)
+
+
 def multiplied(scalars: Sequence[Form], tensors: Sequence[Form], rank: int | None) -> Form:
     """An elementwise product: one signed number, then scalars and tensors, over any divisors."""
     coefficient = 1.0
-    above: dict[bool, Counter[Form]] = {False: Counter(), True: Counter()}
-    below: Counter[Form] = Counter()
-    for factor, is_tensor in [*[(x, False) for x in scalars], *[(x, True) for x in tensors]]:
+    # The factors with their powers, by whether they are above the line and are tensors.
+    groups = {(above, kind): Counter[Form]() for above in (True, False) for kind in (False, True)}
+
+    def take(factor: Form, is_above: bool, is_tensor: bool) -> None:
+        nonlocal coefficient
+        is_tensor = bool(factor.rank) or (is_tensor and factor.rank is None)
         if factor.notation is NEGATIVE:
-            factor, coefficient = negated(factor), -coefficient
-        while factor.notation is DIVIDE:
-            factor, divisor = factor.parts
-            base, exponent = divisor.parts if divisor.notation is POWER else (divisor, None)
-            if isinstance(exponent, Number) and exponent.value % 1 == 0:
-                below[base] += int(exponent.value)
-            else:
-                below[divisor] += 1
-        if factor.notation is SCALE and isinstance(factor.parts[0], Number):
-            coefficient *= factor.parts[0].value
-            factor = factor.parts[1]
-        if isinstance(factor, Number):
-            coefficient *= factor.value
+            coefficient = -coefficient
+            take(factor.parts[0], is_above, is_tensor)
+        elif factor.notation in (SCALE, DIVISORS, DIVIDE):
+            is_quotient = factor.notation is DIVIDE
+            take(factor.parts[0], is_above, is_tensor and is_quotient)
+            take(factor.parts[1], is_above != is_quotient, is_tensor)
+        elif isinstance(factor, Number) and (is_above or factor.value):
+            coefficient *= factor.value if is_above else 1 / factor.value
+        elif factor in _SIZES:
+            coefficient *= _SIZES[factor] if is_above else 1 / _SIZES[factor]
         else:
-            above[is_tensor and factor.rank != 0][factor] += 1
+            groups[is_above, is_tensor][factor] += 1
 
-    def joined(notation: Notation, counts: Counter[Form], rank: int | None) -> list[Form]:
-        parts = [x if n == 1 else raised(x, number(n), x.rank) for x, n in counts.items()]
-        return [reduce(partial(form, notation, rank=rank), parts)] if parts else []
+    for factor in scalars:
+        take(factor, True, False)
+    for factor in tensors:
+        take(factor, True, True)
+    *numbers, constant, constant_is_above = _as_ratio(abs(coefficient))
 
-    groups = joined(SCALE, above[False], rank and 0) + joined(HADAMARD, above[True], rank)
-    groups = groups if groups and abs(coefficient) == 1 else [number(abs(coefficient)), *groups]
-    result = reduce(lambda rest, left: form(SCALE, left, rest, rank=rank), groups[::-1])
-    result = reduce(partial(form, DIVIDE, rank=rank), joined(TIMES, below, None), result)
+    def side(is_above: bool, notation: Notation) -> list[Form]:
+        own = [
+            [
+                x if n == 1 else raised(x, number(n), x.rank)
+                for x, n in groups[is_above, kind].items()
+            ]
+            for kind in (False, True)
+        ]
+        own[0][:0] = [constant] if constant and constant_is_above == is_above else []
+        own[0][:0] = [number(x) for x in [numbers[not is_above]] if x != 1]
+        parts = own[0] + ([reduce(partial(form, HADAMARD, rank=rank), own[1])] if own[1] else [])
+        own_rank = rank if own[1] else rank and 0
+        if not parts:
+            return []
+        return [reduce(lambda rest, left: form(notation, left, rest, rank=own_rank), parts[::-1])]
+
+    above = side(True, SCALE) or [number(1)]
+    result = reduce(partial(form, DIVIDE, rank=rank), above + side(False, DIVISORS))
     return negated(result) if coefficient < 0 else result
 
 

@@ -16,7 +16,7 @@ from derivant.computations.nodes import (
     Variable,
     walk,
 )
-from derivant.display import forms
+from derivant.display import blocks, forms
 from derivant.display.forms import Definition, Form, Notation, form
 from derivant.expressions import functions as fn
 from derivant.expressions.index import (
@@ -67,17 +67,17 @@ def constant_form(array: np.ndarray, identity: object) -> Form:
 class IndexReader:
     """The forms of the nodes of one graph. With `literal`, signs and factors stay as they are."""
 
-    def __init__(self, root: Node, literal: bool = False) -> None:
+    def __init__(self, roots: Sequence[Node], literal: bool = False) -> None:
         self.literal = literal
-        nodes = walk([root])
+        nodes = walk(roots)
         self.uses = Counter(operand for node in nodes for operand in set(node.operands))
-        self.forms: dict[Node, Form] = {}
+        self.forms = {x: bound for node in nodes for x, bound in blocks.bound_by(node).items()}
         # The nodes that have no matrix form, and so are better written inside their readers.
         self.indexed: set[Node] = set()
         self.differences: set[Form] = set()
         seen: Counter[str] = Counter()
         for node in nodes:
-            if isinstance(node, Variable):
+            if isinstance(node, Variable) and node not in self.forms:
                 self.forms[node] = forms.variable(node.name, node.ndim, seen[node.name])
                 seen[node.name] += 1
         letters = [letter + suffix for suffix in ["", *"123456789"] for letter in "ijklmnab"]
@@ -119,6 +119,15 @@ class IndexReader:
                 return self._oriented(form(forms.SUBTRACT, *parts, rank=rank))
             case fn.negative:
                 return forms.negated(parts[0])
+            case fn.where:
+                return forms.cases(parts[0], parts[1], parts[2], rank)
+            case fn.less | fn.less_equal if node.operands[0].number is not None:
+                return forms.call(
+                    node.function.name.replace("less", "greater"), *parts[::-1], rank=rank
+                )
+            case fn.divide if not self.literal:
+                quotient = forms.call("divide", *parts, rank=rank)
+                return forms.multiplied([], [quotient], rank)
             case fn.multiply:
                 pairs = [(part, bool(rank and x.shape)) for part, x in zip(parts, node.operands)]
                 scalars, tensors = ([x for x, kind in pairs if kind is k] for k in (False, True))
@@ -155,7 +164,12 @@ class IndexReader:
             written.append(form(forms.FOR, line, ranges) if math.prod(domain) > 1 else line)
         if verb is forms.ADDS:
             written.insert(
-                0, form(forms.EQUALS, forms.OWN_NAME, form(forms.ZEROS, forms.sizes(node.shape)))
+                0,
+                form(
+                    forms.EQUALS,
+                    forms.OWN_NAME,
+                    forms.filled(forms.ZEROS, node.shape, node.dtype.kind == "b"),
+                ),
             )
         return Definition(tuple(written), node.ndim, forms.letters_for(node.ndim), node)
 

@@ -16,7 +16,7 @@ from derivant.computations.nodes import (
     Scatter,
     Sum,
 )
-from derivant.display import forms
+from derivant.display import blocks, forms
 from derivant.display.forms import Form, Word, form
 from derivant.display.indices import FOLDS, INLINED_DEPTH, WRITTEN_OUT, IndexReader, constant_form
 from derivant.display.networks import Factor, matrix_form
@@ -36,6 +36,10 @@ def _slices(node: Gather) -> list[str] | None:
     """The gather as NumPy's basic indexing, if it is that."""
     axes, keys = list(axes_of(node.shape)), []
     for entry, extent in zip(node.index, node.source.shape):
+        if axes and axes[0].extent == 1 and not entry.terms and extent > 1:
+            keys.append(f"{entry.offset or ''}:{entry.offset + 1}")
+            del axes[0]
+            continue
         while axes and axes[0].extent == 1:
             keys.append("None")
             del axes[0]
@@ -59,8 +63,11 @@ class Reader(IndexReader):
 
     def _in_matrix_notation(self, node: Node) -> Form | None:
         if node.number is not None:
-            value = forms.number(node.number)
-            filled = form(forms.ONES if node.number else forms.ZEROS, forms.sizes(node.shape))
+            value = forms.multiplied([forms.number(node.number)], [], None)
+            value = forms.number(node.number) if self.literal else value
+            filled = forms.filled(
+                forms.ONES if node.number else forms.ZEROS, node.shape, node.dtype.kind == "b"
+            )
             return (
                 forms.multiplied([value] if node.number else [], [filled], node.ndim)
                 if node.shape
@@ -96,10 +103,10 @@ class Reader(IndexReader):
                     else self._elementwise(node, [*filter(None, parts)], node.ndim)
                 )
             case Call():
-                return forms.call(
+                return blocks.block_form(node, self.whole) or forms.call(
                     node.routine.name, *map(self.whole, node.operands), rank=node.ndim
                 )
-            case Scan():
+            case Scan():  # only in a literal reading
                 steps = Word(f"steps={node.length}", rf"{node.length} \text{{ steps}}")
                 return forms.call("scan", *map(self.whole, node.operands), steps, rank=0)
             case Part():
@@ -142,7 +149,7 @@ class Reader(IndexReader):
             return form(forms.SUBSCRIPT, source, key, rank=node.ndim if node.ndim else None)
         if not node.source.shape:
             return forms.multiplied(
-                [source], [form(forms.ONES, forms.sizes(node.shape))], node.ndim
+                [source], [forms.filled(forms.ONES, node.shape, node.dtype.kind == "b")], node.ndim
             )
         return self._contracted(node) if _is_broadcast(node) else None
 

@@ -4,8 +4,8 @@ import re
 
 import numpy as np
 import pytest
-import scipy.special
 from matplotlib.mathtext import MathTextParser
+from printed_formulas import run
 
 import derivant as dv
 
@@ -16,38 +16,6 @@ VALUES = {
 }
 VARIABLES = {name: dv.variable(name, shape) for name, shape in SHAPES.items()}
 A, x, y = (VARIABLES[name] for name in "Axy")
-
-
-def fold(function):
-    return lambda terms, **axis: function(terms if hasattr(terms, "shape") else [*terms], **axis)
-
-
-WORDS = vars(np) | {"expit": scipy.special.expit, "solve": np.linalg.solve, "det": np.linalg.det}
-WORDS |= {name: fold(getattr(np, name)) for name in ("sum", "max", "min")}
-
-
-def as_generator(ranges):
-    return "".join(f" for {k} in range({n})" for k, n in re.findall(r"(\w+) < (\d+)", ranges[0]))
-
-
-def run(formula):
-    head, _, definitions = formula.partition("\nwhere\n")
-    names = WORDS | VALUES
-    for line in [*map(str.strip, definitions.splitlines()), *head.splitlines()]:
-        statement, _, loops = line.partition("  for ")
-        statement = re.sub(r" for \w+ < \d+(, \w+ < \d+)*", as_generator, statement)
-        target = re.match(r"(\w+)(\[.*?\])? \+?= ", statement)
-        if not target:
-            return eval(statement, names)
-        ranges = re.findall(r"(\w+) < (\d+)", loops)
-        extents = {letter: int(n) for letter, n in ranges}
-        if target[2] and "+=" not in target[0]:
-            keys = target[2][1:-1].split(", ")
-            names[target[1]] = np.zeros([extents.get(key, 1) for key in keys])
-        for point in np.ndindex(*extents.values()):
-            names |= dict(zip(extents, point))
-            exec(statement, names)
-    return names[target[1]]
 
 
 def numerical_jacobian(f, point, step=1e-5):
@@ -92,7 +60,7 @@ def test_text_computes_the_value_and_the_derivatives(source):
 
     tensor = eval(source, {"np": np} | VARIABLES)
     for _ in range(3):
-        expected, printed = plain(VALUES["x"]), run(str(tensor))
+        expected, printed = plain(VALUES["x"]), run(str(tensor), VALUES)
         assert np.shape(printed) == np.shape(expected), str(tensor)
         np.testing.assert_allclose(printed, expected, 1e-3, 1e-3, err_msg=str(tensor))
         typeset = tensor._repr_latex_()
