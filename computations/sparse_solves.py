@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
@@ -137,6 +138,15 @@ class _Factoriser:
         return last[1](np.asarray(columns, float), mode) if last[1] else columns * np.nan
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SparseSolve(Routine):
+    """Its first operand holds the entries at these rows and columns. Only formulas ask for them."""
+
+    rows: np.ndarray
+    columns: np.ndarray
+    is_transposed: bool
+
+
 class _Solves:
     """The routines for one pattern: with the matrix, and with its transpose."""
 
@@ -144,11 +154,14 @@ class _Solves:
         factoriser = _Factoriser(indptr, indices)
         self._rows, self._columns = factoriser.rows, factoriser.columns
         self._routines = {
-            mode: Routine(
+            mode: SparseSolve(
                 "spsolve",
                 partial(factoriser.solve, mode),
                 partial(self._tangent, mode),
                 partial(self.call, opposite),
+                rows=self._rows,
+                columns=self._columns,
+                is_transposed=mode == "T",
             )
             for mode, opposite in ("NT", "TN")
         }

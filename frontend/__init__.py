@@ -1,12 +1,11 @@
 """Derivant: NumPy code in; gradients, Jacobians and Hessians out, as fused kernels.
 
 This folder is what users touch. `tensor` and `numpy_api` turn NumPy calls into a graph, `tracing`
-runs the user's function on tensors, `transforms` differentiates it, and `compiled` caches and
+runs the user's function on tensors, `transforms` differentiates it, and `calling` caches and
 calls the programs that the back ends make of it.
 """
 
 import importlib
-from typing import TYPE_CHECKING, Any
 
 from derivant import numpy_api
 from derivant.arrays import memory_order
@@ -54,35 +53,21 @@ from derivant.transforms.derivatives import (
 from derivant.transforms.external import external
 from derivant.transforms.while_loops import while_loop
 
-if TYPE_CHECKING:
-    from derivant.calling.exporting import export
-    from derivant.calling.submission import to_device
-    from derivant.display.diagrams import graph
-    from derivant.display.function_formulas import formula
-    from derivant.display.profiling import profile
-    from derivant.display.rewriting import rewrites
-    from derivant.display.spy_plot import spy
-    from derivant.symbolic import from_sympy, lambdify, to_sympy
+# These modules are slow to import.
+lazy from derivant.calling.exporting import export
+lazy from derivant.calling.submission import to_device
+lazy from derivant.display.diagrams import graph
+lazy from derivant.display.function_formulas import formula
+lazy from derivant.display.profiling import profile
+lazy from derivant.display.rewriting import rewrites
+lazy from derivant.display.spy_plot import spy
+lazy from derivant.symbolic import from_sympy, lambdify, to_sympy
 
 services.numpy_api, services.vmap, services.while_loop = numpy_api, vmap, while_loop
 services.operate, services.check_index = operators.operate, handlers.check_index
 services.routed = routed
 services.memory_order = memory_order
 services.display = lambda: importlib.import_module("derivant.display")
-
-# Names whose modules are slow to import, and so are loaded on first use.
-_LAZY = {
-    "export": "calling.exporting",
-    "formula": "display.function_formulas",
-    "from_sympy": "symbolic",
-    "graph": "display.diagrams",
-    "lambdify": "symbolic",
-    "profile": "display.profiling",
-    "rewrites": "display.rewriting",
-    "spy": "display.spy_plot",
-    "to_device": "calling.submission",
-    "to_sympy": "symbolic",
-}
 
 __all__ = [
     "DerivantError",
@@ -138,12 +123,6 @@ __all__ = [
     "vmap",
     "while_loop",
 ]
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _LAZY:
-        raise AttributeError(f"module 'derivant' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"derivant.{_LAZY[name]}"), name)
 
 
 def __dir__() -> list[str]:

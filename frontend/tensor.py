@@ -112,7 +112,8 @@ class Tensor(KnownValue):
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        # `match` asks this. Only the traced copies of functions have special globals.
+        # A `match` statement asks this, and traced code must see the type of the plain value. That
+        # code is known by its globals, which are a subclass of dict.
         is_traced_code = type(sys._getframe(1).f_globals) is not dict
         return type(self.example() if is_traced_code else self)
 
@@ -260,7 +261,11 @@ class Tensor(KnownValue):
     # Python values
 
     def value(self, need: str, way_out: str = "Pass it through static_argnums.") -> np.ndarray:
-        return super().value(need, way_out if current_path() else _FOR_VARIABLES)
+        # A trace replaces the functions that ask for floats, and joins the arms of an `if`.
+        trace_helps = self.dtype.kind == "f" or (self.dtype.kind == "b" and self.size == 1)
+        if trace_helps and not current_path():
+            way_out = f"{_FOR_VARIABLES}\nIf that fails too: {way_out}"
+        return super().value(need, way_out)
 
     def __bool__(self) -> bool:
         return bool(len(self)) if self.is_list else super().__bool__()
@@ -329,7 +334,7 @@ class Tensor(KnownValue):
 
     def __str__(self) -> str:
         shown = self._as_text()
-        return services.display().text(self.node) if shown is None else str(shown)
+        return str(services.display().formula_of(self.node) if shown is None else shown)
 
     __repr__ = __str__
 
@@ -340,7 +345,7 @@ class Tensor(KnownValue):
         return str(self) if shown is None else format(shown, specification)
 
     def _repr_latex_(self) -> str:
-        return rf"$\displaystyle {services.display().latex(self.node)}$"
+        return services.display().formula_of(self.node)._repr_latex_()
 
 
 def _refuse_in_an_arm(change: str) -> None:

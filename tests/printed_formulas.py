@@ -26,10 +26,21 @@ def _root(residual):
     )
 
 
+def _evolve(rates, start, times, values):
+    cuts = np.cumsum([x.size for x in values])[:-1]
+
+    def flat_rate(flat, time):
+        states = [x.reshape(y.shape) for x, y in zip(np.split(flat, cuts), values)]
+        return np.concatenate(rates(time, *states), axis=None)
+
+    rows = scipy.integrate.odeint(flat_rate, np.concatenate(values, axis=None), [start, *times])[1:]
+    return [x.reshape(-1, *y.shape) for x, y in zip(np.split(rows, cuts, 1), values)]
+
+
 WORDS = vars(np) | {name: getattr(np.linalg, name) for name in ("solve", "det", "inv", "norm")}
 WORDS |= {name: getattr(scipy.special, name) for name in ("expit", "digamma", "gammaln", "erf")}
 WORDS |= {name: _fold(getattr(np, name)) for name in ("sum", "max", "min")}
-WORDS |= {"_root": _root, "_quad": scipy.integrate.quad}
+WORDS |= {"_root": _root, "_evolve": _evolve, "_quad": scipy.integrate.quad}
 
 
 def _ranges(text):
@@ -54,6 +65,15 @@ def _statement(line):
     return [margin + x for x in [*lines, heads + statement]]
 
 
+def _evolution_as_python(stacks, states, time, times, inner):
+    count = len(states.split(","))
+    rates = [line.partition(" = ")[2] for line in inner[-2 * count : -count]]
+    starts, values = zip(*[re.match(r" *\w+\((.*?)\) = (.*)", x).groups() for x in inner[-count:]])
+    yield from [f"def _f({time}, {states}):", *_as_python(inner[: -2 * count])]
+    yield f"    return [{', '.join(rates)}]"
+    yield f"{stacks}, = _evolve(_f, {starts[0]}, {times}, [{', '.join(values)}])"
+
+
 def _as_python(lines):
     while lines:
         line, inner = lines.pop(0), []
@@ -68,6 +88,9 @@ def _as_python(lines):
         ):
             margin, name, value, x, limits = found.groups()
             use = f"{name} = _quad(_f, {limits})[0]"
+        elif found := re.fullmatch(r"(.*?) = (.*?) at (\w+) = (.*), with", line):
+            yield from _evolution_as_python(*found.groups(), inner)
+            continue
         else:
             yield from _statement(line)
             continue

@@ -25,6 +25,7 @@ from derivant.display.monomials import (
 )
 from derivant.display.stand_in_routines import DETERMINANT, opaque
 from derivant.expressions import functions as fn
+from derivant.expressions.algebra import without_sign
 from derivant.expressions.index import fixed
 
 _LARGEST_EXPONENT = 100
@@ -67,11 +68,11 @@ class _Collector:
             case Sum():
                 return added(values[part] for part in x)
             case Gather():
-                return self._linear(node, 0) if node.source.shape else values[node.source]
+                return self._linear(node, 0, self._one_term(x[0])) if x[0].shape else values[x[0]]
             case Reduction() if node.combine is fn.add:
-                return self._total(node)
+                return self._linear(node, 0, self._summands(x[0]))
             case Call() if node.routine.transposed:
-                return self._linear(node, len(x) - 1)
+                return self._linear(node, len(x) - 1, self._one_term(x[-1]))
         match node.function:
             case fn.add:
                 return added(values[part] for part in x)
@@ -129,33 +130,21 @@ class _Collector:
         symbolic = algebra.base(build.apply(fn.power, base, algebra.written(rest)))
         return times(symbolic, self._power(x, simple))
 
-    def _through(self, node: Node, position: int, value: Polynomial) -> Polynomial:
-        """The node, with this value for one of its operands."""
-        operands = [
-            self._algebra.written(value, x.shape) if k == position else self.written(x)
-            for k, x in enumerate(node.operands)
-        ]
-        result = build.rebuild(node, operands)
-        if result.function is fn.negative:
-            return scaled(self._algebra.base(result.operands[0]), -1)
-        return self._algebra.base(result)
+    def _linear(self, node: Node, position: int, value: Polynomial) -> Polynomial:
+        """f(a * u + b * v) -> a * f(u) + b * f(v), for scalars a and b in one operand's value"""
+        operands, parts = [*map(self.written, node.operands)], []
+        for term, coefficient in value.items():
+            scalars, tensors = split(term)
+            operands[position] = self._algebra.written({tensors: 1}, operands[position].shape)
+            result, is_negated = without_sign(build.rebuild(node, operands))
+            factor = {scalars: -coefficient if is_negated else coefficient}
+            parts.append(times(factor, self._algebra.base(result)))
+        return added(parts)
 
-    def _linear(self, node: Node, position: int) -> Polynomial:
-        """f(a * v) -> a * f(v), for a scalar a"""
-        return added(
-            times({split(term)[0]: coefficient}, self._through(node, position, {split(term)[1]: 1}))
-            for term, coefficient in self._one_term(node.operands[position]).items()
-        )
-
-    def _total(self, node: Reduction) -> Polynomial:
-        """sum(a * u + b * v) -> a * sum(u) + b * sum(v), for scalars a and b"""
-        value = self._algebra.shortest(self._values[node.source])
-        if len(value) < 2 or not any(all(split(term)) for term in value):
-            return self._linear(node, 0)
-        return added(
-            times({split(term)[0]: coefficient}, self._through(node, 0, {split(term)[1]: 1}))
-            for term, coefficient in value.items()
-        )
+    def _summands(self, node: Node) -> Polynomial:
+        """Its terms apart if a scalar can then leave one of them, and else as one term."""
+        value = self._algebra.shortest(self._values[node])
+        return value if any(all(split(term)) for term in value) else self._one_term(node)
 
     def _assembled(self, node: Sum) -> Polynomial:
         """Scatters stay together, since they are shown as one array."""

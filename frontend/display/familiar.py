@@ -5,9 +5,12 @@ small determinant are a determinant again.
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
-from derivant.computations import build, layout, linear_algebra
+import numpy as np
+
+from derivant.computations import build, delta, layout, linear_algebra, terms
 from derivant.computations.checkpoints import dependents
 from derivant.computations.nodes import (
     UNBOUNDED,
@@ -21,15 +24,19 @@ from derivant.computations.nodes import (
     SolverRule,
     walk,
 )
+from derivant.computations.sparse_solves import SparseSolve
 from derivant.computations.stopping import goes_on
 from derivant.display import stand_in_routines as routines
 from derivant.display.stand_in_routines import opaque
 from derivant.expressions import functions as fn
+from derivant.expressions import tables
 from derivant.expressions.formula import BOOL, INDEX, Formula
-from derivant.expressions.index import fixed
+from derivant.expressions.index import axes_of, fixed
 from derivant.expressions.interning import postorder
 from derivant.solvers.equation import Equation
-from derivant.solvers.quadrature import _Integral as Integral
+from derivant.solvers.ode.sensitivities import Sensitive, Trajectory
+from derivant.solvers.quadrature import Integral
+from derivant.tensor import Tensor
 
 # The most operations in a condition that is written after `while`. A longer one gets a name.
 _LONGEST_CONDITION = 8
@@ -60,6 +67,8 @@ def restated(roots: Sequence[Node], given: Mapping[Node, Node] = {}) -> list[Nod
 def _plan(node: Node) -> Restatement:
     if isinstance(node, Custom):
         return _definition(node)
+    if isinstance(node, Call) and isinstance(node.routine, SparseSolve) and node.ndim == 2:
+        return node.operands, partial(_sparse_solution, node.routine)
     return (
         _verdict(node)
         or _determinant(node)
@@ -88,7 +97,54 @@ def _definition(node: Custom) -> Restatement:
         return node.operands[1:], solution
     if isinstance(rule, Integral):
         return (*node.operands[1:3], *node.operands[5:]), integral
+    if isinstance(rule, Sensitive) and (path := rule.trajectory) and _is_statable(rule):
+        return node.operands[1:], partial(_evolution, node, path, rule.order)
     return node.operands[:1], lambda value: value
+
+
+def _sparse_solution(routine: SparseSolve, values: Node, columns: Node) -> Node:
+    """With the matrix put together again, term by term, from its stored entries."""
+    parts, shape = [], (columns.shape[0],) * 2
+    for term in terms.terms_of(values):
+        axes = axes_of(term.domain)
+        slots = np.broadcast_to(tables.evaluate(term.index[0], axes), term.domain)
+        index = tuple(tables.tabulate(own[slots], axes) for own in (routine.rows, routine.columns))
+        parts.append(build.scatter(term.masked_value, index, shape))
+    matrix = build.add_all(parts)
+    if routine.is_transposed:
+        return Call((matrix, columns), routines.TRANSPOSED_SOLVE, columns.shape, columns.dtype)
+    return linear_algebra.solve(matrix, columns)
+
+
+def _is_statable(rule: Sensitive) -> bool:
+    """Whether it is the solution of an ODE, or its first derivative at times that stay fixed."""
+    assert rule.trajectory is not None
+    system, start, _, times = rule.trajectory
+    return rule.order == 0 or (rule.order == 1 and system.placeholder not in walk([start, times]))
+
+
+def _evolution(node: Node, path: Trajectory, order: int, parameters: Node) -> Node:
+    """The vector of `Problem.at_times`, or its derivative by the sensitivity equation."""
+    system, start, initial, times = path
+    t, y, p = _bound(start), _bound(initial), system.placeholder
+    states, initials, rates = [y], [initial], [system.rate(Tensor(t), Tensor(y)).node]
+    if order:
+        by_state, by_parameters = map(Tensor, delta.jacobians(rates[0], [y, p]))
+        initials += delta.jacobians(initial, [p])
+        states.append(_bound(initials[1]))
+        rates.append((by_state @ Tensor(states[1]) + by_parameters).node)
+    operands = restated([t, start, times, *states, *initials, *rates], {p: parameters})
+    system_of_rates = Call(tuple(operands), routines.EVOLUTION, (), BOOL)
+    shape = (*times.shape, *states[-1].shape)
+    rows = Call((system_of_rates,), routines.outcome(order), shape, y.dtype)
+    rows = layout.transpose(rows, (2, 0, 1)) if order else rows
+    flat = layout.reshape(rows, (*node.shape[:-1], node.shape[-1] - 2))
+    # Before the rows come the status, which is 0 on success, and the number of steps.
+    steps = build.zeros((), y.dtype) if order else build.placeholder((), y.dtype, "steps")
+    counts = layout.stack([build.zeros((), y.dtype), steps], 0)
+    return layout.concatenate(
+        [layout.broadcast_to(counts, (*flat.shape[:-1], 2)), flat], flat.ndim - 1
+    )
 
 
 def _shifts(roots: Sequence[Node]) -> dict[Node, Node]:
@@ -97,9 +153,9 @@ def _shifts(roots: Sequence[Node]) -> dict[Node, Node]:
     That is their maximum where it is finite, held constant.
     """
     found = {}
-    for node in walk(roots):
-        if node.function is fn.exp and node.operands[0].function is fn.subtract:
-            shift = node.operands[0].operands[1]
+    for exponent in [node.operands[0] for node in walk(roots) if node.function is fn.exp]:
+        while exponent.function is fn.subtract:
+            exponent, shift = exponent.operands
             shift = shift.source if isinstance(shift, Gather) else shift
             inside = walk([shift], lambda x: isinstance(x, Reduction))
             is_peak = [x.combine for x in inside if isinstance(x, Reduction)] == [fn.maximum]

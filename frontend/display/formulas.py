@@ -1,8 +1,11 @@
-"""A node as a formula, in text or in LaTeX, or as a summary where no formula would be read."""
+"""Nodes as formulas, in text or in LaTeX, or as a summary where no formula would be read."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
+from derivant.computations import build
 from derivant.computations.nodes import Constant, Node, Variable, walk
 from derivant.display import forms
 from derivant.display.cases import in_cases
@@ -18,9 +21,6 @@ _MOST_RESTATED = 20_000
 _MOST_LINES = 40
 _MOST_LISTED = 6
 
-# Nodes by their labels.
-type Results = Mapping[str, Node]
-
 
 def kind_of(node: Node) -> str:
     """What the node does, in one word."""
@@ -32,7 +32,7 @@ def type_of(node: Node) -> str:
     return f"{node.dtype}[{', '.join(map(str, node.shape))}]"
 
 
-def _summary(node: Node, in_latex: bool) -> list[str]:
+def _summary(node: Node) -> list[str]:
     nodes = walk([node])
     names = [x.name for x in nodes if isinstance(x, Variable)]
     kinds = Counter(kind_of(x) for x in nodes if not isinstance(x, Variable | Constant))
@@ -41,66 +41,71 @@ def _summary(node: Node, in_latex: bool) -> list[str]:
         ", ".join(items[:_MOST_LISTED] + ["..."] * (len(items) > _MOST_LISTED))
         for items in (names, counts)
     )
-    lines = [
+    return [
         f"{type_of(node)} from {inputs or 'constants'}",
         f"{kinds.total():,} operations: {operations}",
     ]
-    return [f"&{forms.verbatim(line)}" for line in lines] if in_latex else lines
 
 
-def _tidied(roots: Sequence[Node]) -> list[Node] | None:
-    """None if the graph is too large to be read."""
-    if len(walk(roots)) > _MOST_RESTATED:
-        return None
-    nodes = restated(roots)
-    for step in (textbook, simplify, in_cases, collected):
-        if len(walk(nodes)) > _MOST_NODES:
-            return None
-        nodes = step(nodes)
-    return nodes
+@dataclass(frozen=True, repr=False)
+class Formulas:
+    """Results by their labels, where a lone one has an empty label.
 
-
-def _lines(results: Results, in_latex: bool, literal: bool = False) -> Lines:
-    nodes = list(results.values())
-    shown = nodes if literal else _tidied(nodes)
-    if shown and len(walk(shown)) <= _MOST_NODES:
-        reader = Reader(shown, literal)
-        roots = [
-            forms.form(forms.EQUALS, forms.name(label), reader.whole(x))
-            if label
-            else reader.whole(x)
-            for label, x in zip(results, shown)
-        ]
-        found = spell(roots, in_latex)
-        if len(found.result) + len(found.definitions) <= _MOST_LINES:
-            return found
-    return Lines([line for node in nodes for line in _summary(node, in_latex)], [])
-
-
-def text(results: Node | Results, literal: bool = False) -> str:
-    """The formula in NumPy's words, then the intermediates that it names.
-
-    It is tidied first, unless `literal`.
+    `names` has the variables to show in place of inputs and constants. Results are tidied first,
+    unless `literal`.
     """
-    result, definitions = _lines(_labelled(results), False, literal)
-    return "\n".join([*result, *["where"] * bool(definitions), *[f"  {x}" for x in definitions]])
+
+    results: Mapping[str, Node]
+    names: Mapping[Node, Node] = frozendict()
+    remarks: Sequence[str] = ()
+    literal: bool = False
+
+    @cached_property
+    def _shown(self) -> list[Node]:
+        """The graph to spell, or nothing if it is too large to be read."""
+        nodes = list(self.results.values())
+        if not self.literal and len(walk(nodes)) <= _MOST_RESTATED:
+            # A solver keeps its equation apart from the graph, so names are given after this.
+            nodes = build.rewrite(restated(nodes), replaced=self.names)
+            for step in (textbook, simplify, in_cases, collected):
+                nodes = step(nodes) if len(walk(nodes)) <= _MOST_NODES else nodes
+        return nodes if len(walk(nodes)) <= _MOST_NODES else []
+
+    def _lines(self, in_latex: bool) -> Lines:
+        if self._shown:
+            values = map(Reader(self._shown, self.literal).whole, self._shown)
+            roots = [
+                forms.form(forms.EQUALS, forms.name(label), value) if label else value
+                for label, value in zip(self.results, values)
+            ]
+            found = spell(roots, in_latex)
+            if len(found.result) + len(found.definitions) <= _MOST_LINES:
+                return found
+        nodes = build.rewrite(list(self.results.values()), replaced=self.names)
+        lines = [line for node in nodes for line in _summary(node)]
+        return Lines([f"&{forms.verbatim(line)}" for line in lines] if in_latex else lines, [])
+
+    def __repr__(self) -> str:
+        """The formulas in NumPy's words, then the intermediates that they name."""
+        result, definitions = self._lines(in_latex=False)
+        below = ["where", *[f"  {line}" for line in definitions]] if definitions else []
+        return "\n".join([*result, *below, *self.remarks])
+
+    def _repr_latex_(self) -> str:
+        result, definitions = self._lines(in_latex=True)
+        head = _aligned(result) if len(result) != 1 or " &= " in result[0] else result[0]
+        below = [rf"\text{{where}} \\ \quad {_aligned(definitions)}"] if definitions else []
+        below += map(forms.verbatim, self.remarks)
+        if below:
+            rows = r" \\[1ex] ".join([head, *below])
+            head = rf"\begin{{array}}{{l}} \displaystyle {rows} \end{{array}}"
+        return rf"$\displaystyle {head}$"
 
 
-def _labelled(results: Node | Results) -> Results:
-    return {"": results} if isinstance(results, Node) else results
+def _aligned(rows: list[str]) -> str:
+    body = r" \\[0.3ex] ".join(rows)
+    return rf"\begin{{aligned}} {body} \end{{aligned}}"
 
 
-def latex(results: Node | Results, remarks: Sequence[str] = ()) -> str:
-    """The formula as LaTeX for math mode, without delimiters."""
-    result, definitions = _lines(_labelled(results), True)
-
-    def aligned(rows: list[str]) -> str:
-        body = r" \\[0.3ex] ".join(rows)
-        return rf"\begin{{aligned}} {body} \end{{aligned}}"
-
-    is_lines = len(result) > 1 or " &= " in result[0]
-    head = aligned(result) if is_lines else result[0]
-    below = [rf"\text{{where}} \\ \quad {aligned(definitions)}"] if definitions else []
-    below += map(forms.verbatim, remarks)
-    rows = r" \\[1ex] ".join([head, *below])
-    return rf"\begin{{array}}{{l}} \displaystyle {rows} \end{{array}}" if below else head
+def formula_of(node: Node, literal: bool = False) -> Formulas:
+    return Formulas({"": node}, literal=literal)

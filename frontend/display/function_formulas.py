@@ -1,7 +1,7 @@
 """The formula of a function, under the names that its source has for things."""
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -12,27 +12,10 @@ from derivant.calling.shortcuts import clean
 from derivant.calling.traced import Traced
 from derivant.computations import build
 from derivant.computations.nodes import Node, Variable
-from derivant.display import formulas
-from derivant.expressions.errors import SourceLine
+from derivant.display.formulas import Formulas
 from derivant.tensor import as_tensor, holds_tensor
 from derivant.tracing.trace import Concessions
 from derivant.transforms.derivatives import jit
-
-
-class FunctionFormula:
-    """It holds only for arguments that take the same way through the tests at `forks`."""
-
-    def __init__(self, results: formulas.Results, forks: list[SourceLine]) -> None:
-        self.results, self.forks = results, forks
-
-    def _remarks(self) -> list[str]:
-        return [f"for the path that these arguments take at {line}" for line in self.forks]
-
-    def __repr__(self) -> str:
-        return "\n".join([formulas.text(self.results), *self._remarks()])
-
-    def _repr_latex_(self) -> str:
-        return rf"$\displaystyle {formulas.latex(self.results, self._remarks())}$"
 
 
 def _leaf_names(structure: trees.Structure, name: str) -> Iterator[str]:
@@ -76,31 +59,33 @@ def _captured_arrays(function: Any) -> dict[Node, Node]:
     }
 
 
-def _by_label(form: trees.Structure, outputs: list[Node]) -> dict[str, Node]:
+def _by_label(
+    form: trees.Structure, outputs: list[Node], names: Iterable[str] = ()
+) -> dict[str, Node]:
     """A derivative has the keys of its argument, so a label that is in use gets a `d_`."""
-    taken = {x.name for x in tracing.variables(outputs)}
-    labels = [
-        f"d_{x}" if x in taken else x for x in _leaf_names(form, "" if form is None else "result")
-    ]
+    taken = {x.name for x in tracing.variables(outputs)}.union(names)
+    labels = [f"d_{x}" if x in taken else x for x in _leaf_names(form, "result" if form else "")]
     if len(set(labels)) < len(labels):
         labels = [f"result_{k}" for k in range(len(labels))]
     return dict(zip(labels, outputs))
 
 
-def formula(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> FunctionFormula:
+def formula(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Formulas:
     """What `f` computes for arguments of these shapes, to print or to show in a notebook."""
     compiled = jit(f)
     if holds_tensor((args, kwargs)):
         leaves, form = trees.flatten(compiled(*args, **kwargs), opens_records=True)
-        return FunctionFormula(_by_label(form, [as_tensor(y).node for y in leaves]), [])
+        return Formulas(_by_label(form, [as_tensor(y).node for y in leaves]))
     leaves, form = compiled._flatten(args, kwargs)
     run = Traced(f, form, leaves, [*map(clean, leaves)], [], Concessions(covers=True)).run
     positional, by_keyword = form.children  # type: ignore[union-attr]
     arguments = zip(_positional_names(compiled, len(args)), positional.children)
     names = [x for name, part in arguments for x in _leaf_names(part, name)]
     names += _leaf_names(by_keyword, "")
-    named = _captured_arrays(compiled._origin)
-    named |= {x: build.placeholder(x.shape, x.dtype, name) for x, name in zip(run.inputs, names)}
-    nodes = build.rewrite([y.node for y in run.outputs], replaced=named)
-    forks = list(dict.fromkeys(filter(None, run.path.assumed.values())))
-    return FunctionFormula(_by_label(run.result_form, nodes), forks)
+    inputs = {x: build.placeholder(x.shape, x.dtype, name) for x, name in zip(run.inputs, names)}
+    forks = dict.fromkeys(filter(None, run.path.assumed.values()))
+    return Formulas(
+        _by_label(run.result_form, [y.node for y in run.outputs], names),
+        {**_captured_arrays(compiled._origin), **inputs},
+        [f"for the path that these arguments take at {line}" for line in forks],
+    )

@@ -18,6 +18,7 @@ from derivant.computations.nodes import (
 )
 from derivant.display import blocks, forms
 from derivant.display.forms import Definition, Form, Notation, form
+from derivant.display.sums_and_products import multiplied, raised, summed
 from derivant.expressions import functions as fn
 from derivant.expressions.index import (
     Atom,
@@ -114,7 +115,7 @@ class IndexReader:
             case None if node.dtype.kind == "b":
                 return reduce(partial(forms.call, "bitwise_or", rank=rank), parts)
             case None | fn.add:
-                return self._oriented(forms.summed(parts, rank))
+                return self._oriented(summed(parts, rank))
             case fn.subtract:
                 return self._oriented(form(forms.SUBTRACT, *parts, rank=rank))
             case fn.negative:
@@ -127,13 +128,13 @@ class IndexReader:
                 )
             case fn.divide if not self.literal:
                 quotient = forms.call("divide", *parts, rank=rank)
-                return forms.multiplied([], [quotient], rank)
+                return multiplied([], [quotient], rank)
             case fn.multiply:
                 pairs = [(part, bool(rank and x.shape)) for part, x in zip(parts, node.operands)]
                 scalars, tensors = ([x for x, kind in pairs if kind is k] for k in (False, True))
-                return forms.multiplied(scalars, tensors, rank)
+                return multiplied(scalars, tensors, rank)
             case fn.power:
-                return forms.raised(parts[0], parts[1], rank)
+                return raised(parts[0], parts[1], rank)
             case fn.cast:
                 latex = r"\left[#0\right]" if node.operands[0].dtype.kind == "b" else "#0:term"
                 binding = forms.Binding.SCALED if node.operands[0].dtype.kind != "b" else None
@@ -181,10 +182,8 @@ class IndexReader:
         return forms.listed([self._index(entry) for entry in index])
 
     def _index(self, index: Index) -> Form:
-        parts = [
-            forms.multiplied([forms.number(k), self._atom(a)], [], None) for a, k in index.terms
-        ]
-        return forms.summed(
+        parts = [multiplied([forms.number(k), self._atom(a)], [], None) for a, k in index.terms]
+        return summed(
             parts + [forms.number(index.offset)] * (bool(index.offset) or not parts), None
         )
 

@@ -2,12 +2,11 @@
 
 from collections.abc import Collection, Hashable, Iterable, Mapping
 from statistics import fmean
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import networkx as nx
 
-Key = TypeVar("Key", bound=Hashable)
-Point = tuple[float, float]
+type Point = tuple[float, float]
 
 _GAP_ACROSS, _GAP_DOWN, _SWEEPS = 14, 22, 4
 

@@ -20,6 +20,7 @@ from derivant.display import blocks, forms
 from derivant.display.forms import Form, Word, form
 from derivant.display.indices import FOLDS, INLINED_DEPTH, WRITTEN_OUT, IndexReader, constant_form
 from derivant.display.networks import Factor, matrix_form
+from derivant.display.sums_and_products import multiplied, summed
 from derivant.expressions import functions as fn
 from derivant.expressions.index import (
     ZERO,
@@ -63,13 +64,13 @@ class Reader(IndexReader):
 
     def _in_matrix_notation(self, node: Node) -> Form | None:
         if node.number is not None:
-            value = forms.multiplied([forms.number(node.number)], [], None)
+            value = multiplied([forms.number(node.number)], [], None)
             value = forms.number(node.number) if self.literal else value
             filled = forms.filled(
                 forms.ONES if node.number else forms.ZEROS, node.shape, node.dtype.kind == "b"
             )
             return (
-                forms.multiplied([value] if node.number else [], [filled], node.ndim)
+                multiplied([value] if node.number else [], [filled], node.ndim)
                 if node.shape
                 else value
             )
@@ -148,7 +149,7 @@ class Reader(IndexReader):
             key = Word(", ".join(keys), latex)
             return form(forms.SUBSCRIPT, source, key, rank=node.ndim if node.ndim else None)
         if not node.source.shape:
-            return forms.multiplied(
+            return multiplied(
                 [source], [forms.filled(forms.ONES, node.shape, node.dtype.kind == "b")], node.ndim
             )
         return self._contracted(node) if _is_broadcast(node) else None
@@ -196,13 +197,13 @@ class Reader(IndexReader):
                 value = self._entry(term.value, index, len(index), INLINED_DEPTH)
                 lines.append((term.index, value, term.domain))
         parts += [self._defined(lines, node, forms.ADDS)] if lines else []
-        return forms.summed(parts, node.ndim)
+        return summed(parts, node.ndim)
 
     def _written_out(self, found: terms.Terms, shape: Shape) -> Form:
         cells: dict[tuple[int, ...], list[Form]] = {place: [] for place in np.ndindex(shape)}
         for term in found:
             cells[tuple(entry.offset for entry in term.index)].append(self.whole(term.value))
-        flat = [forms.summed(cell or [forms.number(0)], 0) for cell in cells.values()]
+        flat = [summed(cell or [forms.number(0)], 0) for cell in cells.values()]
         width = shape[-1]
         return forms.array([flat[k : k + width] for k in range(0, len(flat), width)], len(shape))
 
@@ -217,7 +218,7 @@ class Reader(IndexReader):
         if isinstance(value, Gather) and not value.source.shape:
             notation = forms.SHIFT if offset else forms.IDENTITY
             ones = form(notation, forms.number(shape[0]), *shift)
-            return forms.multiplied([self.whole(value.source)], [ones], 2)
+            return multiplied([self.whole(value.source)], [ones], 2)
         return forms.banded(self.whole(value), *shift)
 
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from derivant.display import forms
 from derivant.display.forms import Form, form
+from derivant.display.sums_and_products import multiplied
 
 Labels = tuple[int, ...]
 
@@ -37,7 +38,7 @@ def _dot(left: Form, right: Form) -> Form:
 
 def _entrywise(factors: Sequence[Factor]) -> Form:
     labels = factors[0].labels
-    return forms.multiplied([], [x.starting(labels[0]) for x in factors], len(labels))
+    return multiplied([], [x.starting(labels[0]) for x in factors], len(labels))
 
 
 def _diagonal(vectors: Sequence[Factor]) -> list[Form]:
@@ -113,4 +114,4 @@ def matrix_form(
             merged if k == inside[0] else x for k, x in enumerate(factors) if k not in inside[1:]
         ]
     scalars = [x.value for x in factors if not x.labels]
-    return forms.multiplied(scalars, _placed(factors, output, extents), len(output))
+    return multiplied(scalars, _placed(factors, output, extents), len(output))

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from derivant import optimize
 from derivant.computations.build import placeholder
 from derivant.computations.nodes import Gather, Node, Scan, Variable, walk
-from derivant.display.formulas import text
+from derivant.display.formulas import formula_of
 from derivant.display.pages import Markup, View, code, counted, element, nodes_of, note, table
 from derivant.expressions.rules import Firing, recording
 from derivant.transforms.derivatives import jit
@@ -39,7 +39,7 @@ def _described(firing: Firing) -> Rewrite:
             short[node] = placeholder(node.shape, node.dtype, next(letters))
         else:
             short[node] = type(node)(tuple(short[x] for x in node.operands), *node.fields[1:])
-    before, after = (text(short[side], literal=True) for side in sides)
+    before, after = (str(formula_of(short[side], literal=True)) for side in sides)
     return Rewrite(firing.rule.name, firing.rule.law, before, after)
 
 

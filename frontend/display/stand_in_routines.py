@@ -5,9 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from derivant.computations import linear_algebra
 from derivant.computations.nodes import Call, Node, Routine
 
 DETERMINANT = Routine("det", np.linalg.det)
+# simplify would write a transposed sparse matrix out a second time.
+TRANSPOSED_SOLVE = Routine(
+    "transposed_solve", lambda a, b: np.linalg.solve(a.T, b), transposed=linear_algebra.solve
+)
 NORM = Routine("norm", np.linalg.norm)
 
 
@@ -21,6 +26,9 @@ ROW = Routine("row", _never_run)
 SOLUTION = Routine("solution", _never_run)
 # (variable, integrand, lower limit, upper limit)
 INTEGRAL = Routine("integral", _never_run)
+# (time, start, times, states..., their initial values..., their rates...), whose outcomes are the
+# states at the times.
+EVOLUTION = Routine("evolution", _never_run)
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +45,7 @@ class Repetition(Routine):
 
 @dataclass(frozen=True, eq=False)
 class Outcome(Routine):
-    """(repetition,): a last carry, or after those a stack of rows."""
+    """One result of an evolution, or of a repetition: its last carries, then its stacks."""
 
     position: int = 0
 

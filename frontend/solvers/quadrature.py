@@ -78,7 +78,7 @@ def _mapped(t: Any, low: Any, high: Any) -> tuple[Any, Any]:
 
 
 @dataclass(frozen=True)
-class _Integral:
+class Integral:
     """Of `integrand`, a closed graph of x and the parameters. Its inputs are the two limits, the
     two tolerances, and the parameters' values.
 
@@ -200,7 +200,7 @@ def quad(
     values = captured([y], [x])
     parameters = tuple(build.placeholder(value.shape, value.dtype) for value in values)
     (y,) = build.rewrite([y], replaced=dict(zip(values, parameters)))
-    integral = _Integral(optimize.stabilise([y])[0], x, parameters, _TRIALS_PER_PANEL * limit, y)
+    integral = Integral(optimize.stabilise([y])[0], x, parameters, _TRIALS_PER_PANEL * limit, y)
 
     a, b = real(a).reshape(()), real(b).reshape(())
     ends = [a, b]

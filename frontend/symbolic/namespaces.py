@@ -7,7 +7,7 @@ from typing import Any
 import sympy
 from sympy.core.function import AppliedUndef
 
-# These only spell the functions that are translated anyway.
+# Modules that hold no code of the user's: their functions have a translation already.
 _STANDARD = {"numpy", "scipy", "math", "cmath", "mpmath", "sympy"}
 
 
@@ -20,7 +20,10 @@ def _names(module: Any) -> Mapping[str, Any]:
 
 
 class Namespace:
-    """SymPy prints one operation at a time, and so decides which names it calls, and whose."""
+    """Finds the user's code for an operation by having `sympy.lambdify` print that one operation.
+
+    The names in the printed code are then looked up as SymPy itself would.
+    """
 
     def __init__(self, modules: Any = None, printer: Any = None, use_imps: bool = True) -> None:
         listed = modules if isinstance(modules, list | tuple) else [modules] * (modules is not None)

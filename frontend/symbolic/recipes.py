@@ -41,7 +41,10 @@ _FLOAT = np.dtype(float)
 
 
 class Scope(NamedTuple):
-    """Inside `depth` sums, the last `depth` axes of a scalar's value run over their indices."""
+    """The values of symbols. Each SymPy `Sum` around a scalar adds a last axis for its index.
+
+    `depth` counts those axes.
+    """
 
     dtype: np.dtype
     # Each symbol's value, and the depth that it was bound at.

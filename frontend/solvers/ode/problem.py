@@ -15,7 +15,7 @@ from derivant.solvers.ode.bdf import Bdf
 from derivant.solvers.ode.integration import Integration, Options
 from derivant.solvers.ode.rosenbrock import Rodas
 from derivant.solvers.ode.runge_kutta import Dop853, RungeKutta
-from derivant.solvers.ode.sensitivities import with_sensitivities
+from derivant.solvers.ode.sensitivities import Trajectory, with_sensitivities
 from derivant.solvers.ode.steppers import Stepper
 from derivant.solvers.ode.system import System
 from derivant.solvers.searching import insist, insist_solved
@@ -59,9 +59,9 @@ class Problem:
         shorter.options = self.options._replace(end=frozen(end))
         return shorter
 
-    def _solved(self, run: Callable[..., list], *settings: Any) -> Any:
-        """What `run` makes of an integration and of the settings, as one vector."""
-        system = System(self.functions, self.size, [*self.options, *settings])
+    def _solved(self, run: Callable[..., list], *times: Any) -> Any:
+        """What `run` makes of an integration and of any vector of times, as one vector."""
+        system = System(self.functions, self.size, [*self.options, *times])
         stepper = self.stepper = _stepper(self.method, system)
 
         def vector(is_probed: bool) -> Node:
@@ -69,9 +69,11 @@ class Problem:
             parts = run(Integration(system, stepper, is_probed), *own)
             return real(np.concatenate([real(part).ravel() for part in parts])).node
 
+        start, _, y0, *rest = [setting.node for setting in system.settings]
+        path = Trajectory(system, start, y0, rest[-1]) if times else None
         twin = cache(lambda: vector(True))
         return Tensor(
-            with_sensitivities(vector(False), twin, system.placeholder, system.parameters)
+            with_sensitivities(vector(False), twin, system.placeholder, system.parameters, path)
         )
 
     def at_times(self, times: Any) -> tuple[Any, Any, Any]:

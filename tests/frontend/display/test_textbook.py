@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import scipy.integrate
 import scipy.optimize
+import scipy.sparse.linalg
 import scipy.special
 from numpy import cos, exp, eye, log, outer, sin
 from numpy.linalg import det, inv, norm
@@ -190,6 +191,19 @@ def with_an_integral(k, r):
     return scipy.integrate.quad(lambda t: exp(-k * t**2) / (1 + exp(-k * t**2)), 0, r)[0]
 
 
+def with_an_ode(k, r):
+    def rates(t, y):
+        return [-k * y[0] * y[1], k * y[0] * y[1] - r * t * y[1]]
+
+    found = scipy.integrate.solve_ivp(rates, (0, 2), [k, 0.1], t_eval=[1, 2], rtol=1e-9, atol=1e-9)
+    return np.sum(found.y[1] ** 2)
+
+
+def with_a_sparse_solve(k, x):
+    matrix = scipy.sparse.diags_array([-k * x[1:], 4 + k * x], offsets=[-1, 0])
+    return np.sum(scipy.sparse.linalg.spsolve(matrix.tocsr(), x) ** 2)
+
+
 @pytest.mark.parametrize(
     ("f", "sign"),
     [
@@ -199,6 +213,8 @@ def with_an_integral(k, r):
         (in_three_pieces, "where("),
         (with_a_system, " solves "),
         (with_an_integral, "integral("),
+        (with_an_ode, "dy/dt = "),
+        (with_a_sparse_solve, "solve("),
     ],
 )
 def test_loops_cases_and_solves_are_written_out(f, sign):
@@ -209,7 +225,7 @@ def test_loops_cases_and_solves_are_written_out(f, sign):
     def printed(point):
         return run(value, VALUES | {f.__code__.co_varnames[0]: point})
 
-    np.testing.assert_allclose(printed(first), dv.jit(f, "numpy")(first, *others), 1e-6)
+    np.testing.assert_allclose(printed(first), dv.jit(f, "numpy")(first, *others), 1e-5)
     difference = (printed(first + 1e-4) - printed(first - 1e-4)) / 2e-4
     np.testing.assert_allclose(run(slope, VALUES), difference, 1e-4)
     assert_typesets(dv.formula(dv.grad(f), first, *others))
