@@ -2,6 +2,7 @@
 
 import re
 import runpy
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -17,6 +18,8 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 def test_a_page_runs(page, tmp_path, monkeypatch):
     text, code = page.read_text("utf-8"), ""
     for block in BLOCK.finditer(text):
+        if ".ipyopt(" in block[1] and not find_spec("ipyopt"):  # CI installs it
+            continue
         # Each line keeps its number, for the traceback.
         code += "\n" * (text.count("\n", 0, block.start(1)) - code.count("\n")) + block[1]
     script = tmp_path / f"{page.stem}_page.py"
