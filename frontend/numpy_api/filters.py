@@ -111,6 +111,19 @@ def _along_axis(a: Tensor, taps: Any, axis: int, mode: str, cval: Any) -> Tensor
     return filter_correlate(a, np.reshape(taps, shape), mode=mode, cval=cval)
 
 
+@implements("scipy.ndimage.correlate1d")
+def correlate1d(
+    input: Tensor, weights: Tensor, axis: int = -1, *, mode: str = "reflect", cval: Operand = 0.0
+) -> Tensor:
+    return _along_axis(input, weights, axis, mode, cval)
+
+
+@implements("scipy.ndimage.convolve1d")
+def convolve1d(input: Tensor, weights: Tensor, **options: Operand) -> Tensor:
+    # An even number of weights has its centre one further on than in a correlation.
+    return correlate1d(input, np.pad(weights[::-1], (1 - len(weights) % 2, 0)), **options)
+
+
 @implements("scipy.ndimage.gaussian_filter1d")
 def gaussian_filter1d(
     input: Tensor,

@@ -395,10 +395,16 @@ def lstsq(a: Tensor, b: Tensor, rcond: float | None = None) -> tuple[Tensor, ...
     return x.astype(a.dtype), squares if a.shape[0] > a.shape[1] else squares[:0], rank, sizes
 
 
+@implements("scipy.linalg.lstsq")
+def scipy_lstsq(a: Tensor, b: Tensor, cond: float | None = None) -> tuple[Tensor, ...]:
+    x, squares, rank, sizes = lstsq(a, b, -1 if cond is None else cond)
+    return x, squares[0] if b.ndim == 1 and squares.size else squares, rank, sizes
+
+
 _BOTH = "solve inv det cholesky eigh eigvalsh norm svdvals"
 takes_complex(*[f"{x}linalg.{name}" for x in ("", "scipy.") for name in _BOTH.split()])
 takes_complex(
     *[f"linalg.{x}" for x in ("slogdet", "vector_norm", "matrix_norm", "pinv", "cond", "lstsq")]
 )
-_SCIPY = "solve_triangular cho_factor cho_solve lu_solve expm toeplitz circulant pinv"
+_SCIPY = "solve_triangular cho_factor cho_solve lu_solve expm toeplitz circulant pinv lstsq"
 takes_complex(*[f"scipy.linalg.{name}" for name in _SCIPY.split()])
