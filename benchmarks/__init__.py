@@ -1,7 +1,7 @@
 """Races of Derivant against its peers. `python benchmarks/run.py --help` runs them.
 
-Each family is one module, whose WORKLOADS are functions from a scale to a `Workload`; `second` has
-another module for each. To profile one workload, from the repository's root:
+Each family is one module, whose WORKLOADS are functions from a scale to a `Workload`; `second` and
+`third` have another module for each. To profile one workload, from the repository's root:
 
     from benchmarks import load
     fn, args = load("brusselator").derivant("opencl")
@@ -14,7 +14,7 @@ from typing import NamedTuple
 from .workload import Workload
 
 FAMILIES = ("sparse", "dense", "fused", "blas", "small", "loops")
-SETS = {"main": __name__, "second": f"{__name__}.second"}
+SETS = {"main": __name__, "second": f"{__name__}.second", "third": f"{__name__}.third"}
 
 
 class Entry(NamedTuple):

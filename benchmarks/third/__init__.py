@@ -1,0 +1,1 @@
+"""Workloads that nothing has been tuned to. Replace them once something is."""
