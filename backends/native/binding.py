@@ -52,6 +52,10 @@ class Facts:
         self.table.kept = subjects
         self.hold: Callable[[], int] = binding().built_in("hold", self.table)
 
+    def before(self, function: Callable[..., Any]) -> Route:
+        """The route that calls `function` while they hold."""
+        return Route(function, self.table.ctypes.data, len(self.table), self)
+
 
 class Route(NamedTuple):
     """A function that a gate may call, and the address and length of the facts that it needs."""
@@ -60,10 +64,6 @@ class Route(NamedTuple):
     facts: int = 0
     length: int = 0
     kept: object = None
-
-    @classmethod
-    def of(cls, function: Callable[..., Any], facts: Facts) -> Route:
-        return cls(function, facts.table.ctypes.data, len(facts.table), facts)
 
 
 class Binding:

@@ -18,13 +18,13 @@ import numpy as np
 from derivant import tracing, trees
 from derivant.backends import Program
 from derivant.calling import nans, programs
-from derivant.calling.shortcuts import Shortcuts, clean, turned_order
+from derivant.calling.arguments import clean, container
+from derivant.calling.shortcuts import Shortcuts
 from derivant.calling.specialisation import Specialisation
 from derivant.calling.traced import Traced
 from derivant.expressions.detours import detours
 from derivant.expressions.errors import DerivantError
 from derivant.expressions.timing import collectors, span
-from derivant.numpy_api.pandas_objects import is_labelled
 from derivant.tensor import Tensor, as_tensor, holds_tensor
 from derivant.tracing.trace import Concessions
 lazy from derivant.backends.native.binding import Route, binding
@@ -114,7 +114,7 @@ class Compiled:
             self.__doc__, self.__wrapped__ = like.__doc__, like
             self.__module__ = getattr(like, "__module__", __name__)
         self._recipe = (function, like, backend, static, same_arguments, points)
-        self._function = function
+        self._function, self._like, self._same_arguments = function, like, same_arguments
         self._backend: str | None = backend
         self._static: tuple[int, ...] = static
         # By process, since a fork may copy a lock that another thread holds.
@@ -158,8 +158,8 @@ class Compiled:
         own = self._programs
         if not own.prefer(shortcuts):
             return
-        if any(x.owner.direct for x in own.preferred):
-            routes = [x.bare for x in own.preferred if x.bare] + [*map(Route, own.shortcuts)]
+        if own.bare or any(x.direct for x in own.preferred):
+            routes = [*own.bare, *map(Route, own.shortcuts)]
             self.__call__ = binding().gate(routes, self._call_fully, detours)
         else:
             self.__call__ = self._call_by_shortcuts
@@ -193,7 +193,7 @@ class Compiled:
     @functools.cached_property
     def _label(self) -> str:
         """What a profile calls it, such as grad(energy)."""
-        function, like = self._recipe[:2]
+        function, like = self._function, self._like
         name = like._label if isinstance(like, Compiled) else getattr(like, "__name__", "compiled")
         if function is not like and isinstance(function, functools.partial):
             return f"{getattr(function.func, '__name__', '').strip('_')}({name})"
@@ -280,7 +280,7 @@ class Compiled:
     ) -> tuple[Specialisation, Any]:
         """The specialisation that suits a call, and what `use` makes of it."""
         kinds = [
-            type(x) if type(x) in (float, int) else (y.shape, y.dtype, _container(x, y))
+            type(x) if type(x) in (float, int) else (y.shape, y.dtype, container(x, y))
             for x, y in zip(leaves, arrays)
         ]
         signature: Any = (form, *kinds)
@@ -349,11 +349,10 @@ class Compiled:
 
     def __getattr__(self, name: str) -> Any:
         """Such as its name, or the `terminal` of an event of solve_ivp."""
-        if name in _BORROWED or not name.startswith("_"):
-            like, same_arguments = self._recipe[1], self._recipe[4]
-            if same_arguments:
-                return getattr(like, name)
-        elif name == "__signature__" and not self._recipe[4]:
+        is_borrowed = name in _BORROWED or not name.startswith("_")
+        if is_borrowed and self._same_arguments:
+            return getattr(self._like, name)
+        if name == "__signature__" and not self._same_arguments:
             return inspect.signature(self._call_fully)
         raise AttributeError(f"a compiled function has no attribute {name!r}")
 
@@ -392,27 +391,6 @@ def _submission() -> Any:
 
 def _has_remote(leaves: list) -> bool:
     return any([type(x) is not np.ndarray and trees.is_remote(x) for x in leaves])
-
-
-class _Labels:
-    """The index of a pandas series, which is part of a call's signature."""
-
-    def __init__(self, index: Any) -> None:
-        self.index = index
-
-    def __eq__(self, other: object) -> bool:
-        return type(other) is _Labels and self.index.equals(other.index)
-
-    def __hash__(self) -> int:
-        return len(self.index)
-
-
-def _container(leaf: Any, array: np.ndarray) -> Any:
-    """What else decides how a leaf behaves: being a list, its labels, or its order in memory."""
-    kind = type(leaf)
-    if kind is np.ndarray:
-        return turned_order(leaf) if array.shape else kind
-    return kind if kind is list else _Labels(leaf.index) if is_labelled(leaf) else None
 
 
 def _is_traced(leaf: Any) -> bool:

@@ -12,7 +12,8 @@ import numpy as np
 
 from derivant import trees
 from derivant.backends import choice
-from derivant.calling.shortcuts import Shortcut, Shortcuts
+from derivant.calling.shortcut_source import Shortcut
+from derivant.calling.shortcuts import Shortcuts
 from derivant.calling.specialisation import Specialisation
 from derivant.expressions import timing
 from derivant.expressions.rules import is_recording
@@ -24,6 +25,8 @@ MAX_VERSIONS = 3
 MAX_PATHS = 32
 # How many specialisations' shortcuts a call tries, for callers that alternate shapes or paths.
 _MAX_PREFERRED = 4
+# It tries more of those that need no Python, since they decline much sooner.
+_MAX_BARE = 16
 _MAX_KEPT = 32
 _SETTINGS = ("DERIVANT_BACKEND", "DERIVANT_DEVICE", "DERIVANT_SCHEDULE", "DERIVANT_CACHE_DIR")
 # The dict behind os.environ, where each look-up by the public way costs as much as a small call.
@@ -48,6 +51,7 @@ class Programs:
         self.last_asked = 0
         self.preferred: tuple[Shortcuts, ...] = ()
         self.shortcuts: tuple[Shortcut, ...] = ()  # theirs, in the order to try them
+        self.bare: list = []  # the routes that a native gate tries before those
         self._cycle = self  # so that it outlives its function until the collector runs
         self.pinned: dict[Hashable, list[int]] = {}
         self._versions: dict[Hashable, list[Specialisation]] = {}
@@ -60,6 +64,8 @@ class Programs:
         self.preferred = preferred = (first, *others[: _MAX_PREFERRED - 1])
         ways = [x.direct for x in preferred] + [x.general for x in preferred]
         self.shortcuts = tuple(filter(None, ways))
+        if first.bare:
+            self.bare = [first.bare, *[x for x in self.bare if x is not first.bare]][:_MAX_BARE]
         return True
 
     def _key(self, signature: Hashable, arrays: list[np.ndarray]) -> Hashable:

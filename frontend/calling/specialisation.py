@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from derivant import backends, optimize, trees
-from derivant.calling.shortcuts import Shortcut, Shortcuts, shortcuts_to, to_arrays, turned_order
+from derivant.calling.arguments import turned_order
+from derivant.calling.shortcut_source import Shortcut
+from derivant.calling.shortcuts import Shortcuts, shortcuts_to, to_arrays
 from derivant.calling.traced import Traced, anonymous
 from derivant.computations.nodes import Node, Variable
 from derivant.expressions.errors import DerivantError

@@ -19,8 +19,9 @@ from derivant.backends import Program, choice, memory
 from derivant.backends.opencl import drivers
 from derivant.backends.settling import Settler
 from derivant.calling import nans, shortcuts
+from derivant.calling.arguments import clean
 from derivant.calling.compiled import Compiled
-from derivant.calling.shortcuts import clean
+from derivant.calling.shortcut_source import Writer
 from derivant.calling.specialisation import Specialisation
 from derivant.expressions.errors import DerivantError
 from derivant.expressions.index import Shape
@@ -318,7 +319,7 @@ def _shortcut(found: Specialisation, leaves: list) -> shortcuts.Shortcuts | None
     home = _memory_of(found)
     if not home or not shortcuts.can_repeat(found) or any(isinstance(x, Handle) for x in leaves):
         return None
-    writer = shortcuts.Writer(found)
+    writer = Writer(found)
     writer.check("out is None")
     for k, leaf in enumerate(leaves):
         x = writer.places[k]

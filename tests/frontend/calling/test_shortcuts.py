@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import gc
 import inspect
+import subprocess
 import sys
 import weakref
 
@@ -44,9 +45,14 @@ class Layer:
 def test_a_plain_call_enters_no_python(native_backend):
     scale, weights, table = 2.0, np.ones(3), {"powers": [2, 3]}
     f = dv.value_and_grad(lambda x, t: t * scale * energy(weights[0] * x ** table["powers"][0]))
-    shorter = X[:2].copy()
+    points = [np.ones(n) for n in range(1, 8)]
     assert frames_entered(lambda: f(X, 0.5)) == 0
-    assert frames_entered(lambda: (f(X, 0.5), f(shorter, 0.5))) == 0
+    assert frames_entered(lambda: [f(x, 0.5) for x in points]) == 0
+
+
+def test_importing_loads_no_native_code():
+    code = "import sys, derivant; assert 'llvmlite' not in sys.modules"
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_other_ways_of_calling_enter_little(native_backend):
@@ -134,7 +140,7 @@ def test_lists_of_every_kind_after_one_of_floats(backend):
 
 
 def test_a_complex_list_is_not_taken_for_a_real_one(default_backend):
-    g = dv.jit(lambda p: p[0] * np.sum(p))
+    g = dv.jit(lambda p: p[0] * np.sum(p + [0.0] * 3))
     assert [g(p) for p in ([1.0, 2.0], [1.0, 2.0], [1j, 2.0], [1j, 3.0])] == [3, 3, 2j - 1, 3j - 1]
 
 
