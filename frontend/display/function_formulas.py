@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from derivant import tracing, trees
+from derivant.calling.arguments import clean
 from derivant.calling.from_variables import Graph
-from derivant.calling.shortcuts import clean
 from derivant.calling.traced import Traced
 from derivant.computations import build
 from derivant.computations.nodes import Node, Variable
