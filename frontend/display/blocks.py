@@ -55,6 +55,7 @@ def block_form(node: Call, whole: Callable[[Node], Form]) -> Form | None:
         case routines.Repetition() as routine:
             return _loop(node, routine, parts)
         case routines.Outcome() as routine:
+            assert isinstance(parts[0], Block)
             return Outcome(parts[0], routine.position)
     return None
 
@@ -74,7 +75,7 @@ def _loop(node: Call, routine: routines.Repetition, parts: Sequence[Form]) -> Fo
     n, length = routine.carries, routine.length
     carries, starts, updates, rows = rest[:n], rest[n : 2 * n], rest[2 * n : 3 * n], rest[3 * n :]
     before = [form(forms.EQUALS, *pair) for pair in zip(carries, starts)]
-    stacks, body = [], []
+    stacks, body = list[Form](), list[Form]()
     for row, source in zip(rows, node.operands[2 + 3 * n :]):
         stacks.append(stack := _fresh((node, len(stacks)), source.ndim + 1))
         empty = forms.filled(forms.ZEROS, (length or 0, *source.shape), source.dtype.kind == "b")

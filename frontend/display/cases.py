@@ -1,9 +1,11 @@
 """Choices as a reader expects them: one case for each condition, with no guard against 0 * inf."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from derivant.computations import build, layout
 from derivant.computations.nodes import Gather, Map, Node, Sum, walk
+from derivant.display.deadlines import Deadline
 from derivant.expressions import functions as fn
 from derivant.expressions.formula import BOOL
 
@@ -99,16 +101,16 @@ def _unguarded(node: Node) -> Node:
     return build.rebuild(node, [*build.rewrite([condition], replaced=guards), value])
 
 
-def _as_cases(node: Node) -> Node:
+def _as_cases(deadline: Deadline, node: Node) -> Node:
     node = _unguarded(node)
     if node.dtype == BOOL or not _is_elementwise(node) or node.function not in _JOINS:
         return node
-    if not 0 < len(_conditions(node)) <= _MOST_CONDITIONS:
+    if deadline.has_passed or not 0 < len(_conditions(node)) <= _MOST_CONDITIONS:
         return node
     cases = _split(node)
     is_better = _clutter(cases) < _clutter(node) and len(_region(cases)) < 2 * len(_region(node))
     return cases if is_better else node
 
 
-def in_cases(roots: Sequence[Node]) -> list[Node]:
-    return build.rewrite(roots, _as_cases)
+def in_cases(roots: Sequence[Node], deadline: Deadline) -> list[Node]:
+    return build.rewrite(roots, partial(_as_cases, deadline))

@@ -3,6 +3,7 @@
 The result equals the graph in exact arithmetic, wherever both are defined. It is only for reading.
 """
 
+import math
 from collections.abc import Sequence
 from fractions import Fraction
 
@@ -10,8 +11,7 @@ import numpy as np
 
 from derivant.computations import build, layout, linear_algebra
 from derivant.computations.nodes import Call, Gather, Node, Reduction, Scatter, Sum, walk
-from derivant.display import shortening
-from derivant.display.factoring import Factoriser
+from derivant.display.deadlines import Deadline
 from derivant.display.monomials import (
     UNIT,
     Monomial,
@@ -23,24 +23,22 @@ from derivant.display.monomials import (
     times,
     to_the,
 )
+from derivant.display.shortening import Shortener
 from derivant.display.stand_in_routines import DETERMINANT, opaque
 from derivant.expressions import functions as fn
 from derivant.expressions.algebra import without_sign
 from derivant.expressions.index import fixed
 
 _LARGEST_EXPONENT = 100
+_FLOATS: list[np.dtype] = [np.dtype(np.float32), np.dtype(np.float64)]
 
 
 class _Collector:
-    def __init__(self) -> None:
+    def __init__(self, deadline: Deadline) -> None:
         self._values: dict[Node, Polynomial] = {}
         # The rebuilt nodes that hold integers or truth values.
         self._others: dict[Node, Node] = {}
-        factoriser = Factoriser(shortening.FACTORING_SECONDS)
-        self._by_dtype = {
-            dtype: shortening.Shortener(dtype, factoriser)
-            for dtype in map(np.dtype, (np.float16, np.float32, np.float64))
-        }
+        self._by_dtype = {dtype: Shortener(dtype, deadline) for dtype in _FLOATS}
 
     def visit(self, node: Node) -> None:
         if node.dtype in self._by_dtype and node.size:
@@ -121,7 +119,7 @@ class _Collector:
         rest, base = dict(self._values[exponent]), self.written(x)
         number = rest.pop(UNIT, 0)
         simple = Fraction(number).limit_denominator(12)
-        if float(simple) != number or abs(number) > _LARGEST_EXPONENT:
+        if not math.isclose(simple, number, rel_tol=1e-14) or abs(number) > _LARGEST_EXPONENT:
             return algebra.base(self._rebuilt(node))
         if not rest:
             return self._power(x, simple)
@@ -183,8 +181,9 @@ def _entry(matrix: Node, row: int, column: int) -> Node:
     return build.gather(matrix, (fixed(row), fixed(column)), ())
 
 
-def collected(roots: Sequence[Node]) -> list[Node]:
-    collector = _Collector()
+def collected(roots: Sequence[Node], deadline: Deadline) -> list[Node]:
+    """After the deadline, terms are still collected, but no shorter way to write them is sought."""
+    collector = _Collector(deadline)
     try:
         for node in walk(roots):
             collector.visit(node)

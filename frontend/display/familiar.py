@@ -136,7 +136,7 @@ def _evolution(node: Node, path: Trajectory, order: int, parameters: Node) -> No
     operands = restated([t, start, times, *states, *initials, *rates], {p: parameters})
     system_of_rates = Call(tuple(operands), routines.EVOLUTION, (), BOOL)
     shape = (*times.shape, *states[-1].shape)
-    rows = Call((system_of_rates,), routines.outcome(order), shape, y.dtype)
+    rows: Node = Call((system_of_rates,), routines.outcome(order), shape, y.dtype)
     rows = layout.transpose(rows, (2, 0, 1)) if order else rows
     flat = layout.reshape(rows, (*node.shape[:-1], node.shape[-1] - 2))
     # Before the rows come the status, which is 0 on success, and the number of steps.
@@ -180,28 +180,30 @@ def _stops_by_itself(node: Node) -> bool:
 
 def _determinant(node: Node) -> Restatement | None:
     """A determinant, its logarithm or its cofactors, however the graph spells them."""
-    if isinstance(node, Call) and node.routine.name == "cofactors" and node.ndim == 2:
+    if isinstance(node, Call) and node.routine.name == "cofactors":
         return node.operands, _cofactors
     if isinstance(node, Gather) and isinstance(both := node.source, Call):
         is_logarithm = both.routine.name == "slogdet" and node.index == (fixed(1),)
         return (both.operands, _log_size) if is_logarithm and not node.shape else None
-    products = node.operands[node.shape == (2, 2)].operands if node.operands[1:] else ()
-    if node.function not in (fn.subtract, fn.multiply) or not products:
+    if node.function not in (fn.subtract, fn.multiply):
         return None
-    entry = next((x for x in (*products, node.operands[1]) if isinstance(x, Gather)), None)
-    if entry and entry.source.shape in ((2, 2), (3, 3)):
-        for matrix in (entry.source, layout.matrix_transpose(entry.source)):
-            if matrix.shape == (2, 2) and node is linear_algebra.determinant(matrix):
-                return [matrix], _size
-            if node.shape == (3, 3) and node is linear_algebra.cofactors(matrix):
-                return [matrix], _cofactors
+    # Small ones are products of the matrix's entries, or determinants of its minors.
+    entries = [x for part in node.operands for x in part.operands if isinstance(x, Gather)]
+    source = entries[-1].source if entries else node
+    if source is node or source.ndim < 2 or source.shape[-1] != source.shape[-2]:
+        return None
+    for matrix in (source, layout.matrix_transpose(source)):
+        if matrix.shape[-1] == 2 and node is linear_algebra.determinant(matrix):
+            return [matrix], _size
+        if node.shape == matrix.shape and node is linear_algebra.cofactors(matrix):
+            return [matrix], _cofactors
     return None
 
 
 def _size(matrix: Node) -> Node:
-    if matrix.shape != (2, 2):
+    if matrix.shape[-1] != 2:
         return linear_algebra.determinant(matrix)
-    return Call((matrix,), routines.DETERMINANT, (), matrix.dtype)
+    return Call((matrix,), routines.DETERMINANT, matrix.shape[:-2], matrix.dtype)
 
 
 def _log_size(matrix: Node) -> Node:
@@ -209,8 +211,8 @@ def _log_size(matrix: Node) -> Node:
 
 
 def _cofactors(matrix: Node) -> Node:
-    turned = layout.matrix_transpose(linear_algebra.inverse(matrix))
-    return build.apply(fn.multiply, _size(matrix), turned)
+    size = build.spread(_size(matrix), range(matrix.ndim - 2), matrix.shape)
+    return build.apply(fn.multiply, size, layout.matrix_transpose(linear_algebra.inverse(matrix)))
 
 
 def _loop(node: Scan, operands: Sequence[Node], parts: Sequence[Part]) -> dict[Node, Node]:

@@ -280,6 +280,11 @@ def array(rows: Sequence[Sequence[Form]], rank: int, function: str = "array") ->
     )
 
 
+def columns(vectors: Sequence[Form]) -> Form:
+    notation = Notation("column_stack([#0])", r"\begin{bmatrix} #0 \end{bmatrix}")
+    return form(notation, listed(vectors, Notation("#0, #1", "#0 & #1")), rank=2)
+
+
 def negated(value: Form) -> Form:
     return value.parts[0] if value.notation is NEGATIVE else form(NEGATIVE, value, rank=value.rank)
 

@@ -10,6 +10,7 @@ from derivant.computations.nodes import Constant, Node, Variable, walk
 from derivant.display import forms
 from derivant.display.cases import in_cases
 from derivant.display.collecting import collected
+from derivant.display.deadlines import Deadline
 from derivant.display.familiar import restated
 from derivant.display.matrices import Reader
 from derivant.display.spelling import Lines, spell
@@ -19,6 +20,7 @@ _MOST_NODES = 500
 # Before solvers are replaced by their equations, a graph may be much larger.
 _MOST_RESTATED = 20_000
 _MOST_LINES = 40
+_TIDYING_SECONDS = 1.0
 _MOST_LISTED = 6
 
 
@@ -67,8 +69,10 @@ class Formulas:
         if not self.literal and len(walk(nodes)) <= _MOST_RESTATED:
             # A solver keeps its equation apart from the graph, so names are given after this.
             nodes = build.rewrite(restated(nodes), replaced=self.names)
-            for step in (textbook, simplify, in_cases, collected):
-                nodes = step(nodes) if len(walk(nodes)) <= _MOST_NODES else nodes
+            if len(walk(nodes)) > _MOST_NODES:
+                return []
+            nodes, deadline = simplify(textbook(nodes)), Deadline(_TIDYING_SECONDS)
+            nodes = collected(in_cases(nodes, deadline), deadline)
         return nodes if len(walk(nodes)) <= _MOST_NODES else []
 
     def _lines(self, in_latex: bool) -> Lines:

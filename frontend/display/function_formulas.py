@@ -82,10 +82,12 @@ def formula(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Formulas:
     arguments = zip(_positional_names(compiled, len(args)), positional.children)
     names = [x for name, part in arguments for x in _leaf_names(part, name)]
     names += _leaf_names(by_keyword, "")
-    inputs = {x: build.placeholder(x.shape, x.dtype, name) for x, name in zip(run.inputs, names)}
+    variables = _captured_arrays(compiled._origin)
+    for x, name in zip(run.inputs, names):
+        variables[x] = build.placeholder(x.shape, x.dtype, name)
     forks = dict.fromkeys(filter(None, run.path.assumed.values()))
     return Formulas(
         _by_label(run.result_form, [y.node for y in run.outputs], names),
-        {**_captured_arrays(compiled._origin), **inputs},
+        variables,
         [f"for the path that these arguments take at {line}" for line in forks],
     )

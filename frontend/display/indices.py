@@ -65,6 +65,12 @@ def constant_form(array: np.ndarray, identity: object) -> Form:
     return Definition((line,), array.ndim, letters, identity)
 
 
+def _is_whole_argument(cast: Node) -> bool:
+    """Whether it only makes a float of an input that was given as an integer."""
+    (x,) = cast.operands
+    return isinstance(x, Variable) and x.dtype.kind in "iu" and cast.dtype.kind == "f"
+
+
 class IndexReader:
     """The forms of the nodes of one graph. With `literal`, signs and factors stay as they are."""
 
@@ -135,6 +141,8 @@ class IndexReader:
                 return multiplied(scalars, tensors, rank)
             case fn.power:
                 return raised(parts[0], parts[1], rank)
+            case fn.cast if _is_whole_argument(node) and not self.literal:
+                return parts[0]
             case fn.cast:
                 latex = r"\left[#0\right]" if node.operands[0].dtype.kind == "b" else "#0:term"
                 binding = forms.Binding.SCALED if node.operands[0].dtype.kind != "b" else None

@@ -1,5 +1,8 @@
 """Reading a graph in matrix notation."""
 
+from collections import Counter
+from collections.abc import Sequence
+
 import numpy as np
 
 from derivant.computations import layout, terms
@@ -15,6 +18,7 @@ from derivant.computations.nodes import (
     Scan,
     Scatter,
     Sum,
+    walk,
 )
 from derivant.display import blocks, forms
 from derivant.display.forms import Form, Word, form
@@ -27,6 +31,7 @@ from derivant.expressions.index import (
     Shape,
     axes_of,
     compose,
+    fixed,
     identity,
     ravel,
 )
@@ -61,6 +66,13 @@ def _slices(node: Gather) -> list[str] | None:
 
 class Reader(IndexReader):
     """The forms of the nodes of one graph, in matrix notation where they have one."""
+
+    def __init__(self, roots: Sequence[Node], literal: bool = False) -> None:
+        self._symmetric: set[Node] = set()
+        for node in () if literal else walk(roots):
+            if node.ndim == 2 and _is_symmetric(node, self._symmetric):
+                self._symmetric.add(node)
+        super().__init__(roots, literal)
 
     def _in_matrix_notation(self, node: Node) -> Form | None:
         if node.number is not None:
@@ -136,7 +148,7 @@ class Reader(IndexReader):
             return forms.call(call.routine.name, *operands, rank=node.ndim)
         source, places = self.whole(node.source), identity(node.shape)
         if node.ndim == 2 and node.index == places[::-1] and node.shape == node.source.shape[::-1]:
-            return forms.transposed(source)
+            return source if node.source in self._symmetric else forms.transposed(source)
         if node.ndim == 1 and node.index == places * 2 and node.source.shape == node.shape * 2:
             return form(forms.DIAGONAL, source, rank=1)
         if node.ndim == 1 and node.shape == node.source.shape and node.size > 1:
@@ -159,7 +171,10 @@ class Reader(IndexReader):
         nodes = [factor for factor, _ in product.factors]
         if node in nodes or any(map(self._is_inlined, nodes)):
             return None
-        factors = [Factor(self.whole(factor), tuple(labels)) for factor, labels in product.factors]
+        factors = [
+            Factor(self.whole(x), tuple(labels), x in self._symmetric)
+            for x, labels in product.factors
+        ]
         return matrix_form(factors, tuple(product.output), product.extents)
 
     def _folded(self, node: Reduction) -> Form | None:
@@ -186,6 +201,8 @@ class Reader(IndexReader):
             return self._written_out(found, node.shape)
         if pieces := _end_to_end(found, node.shape):
             return forms.array([[*map(self.whole, pieces)]], 1, "hstack")
+        if columns := _side_by_side(found, node.shape):
+            return forms.columns([*map(self.whole, columns)])
         parts, lines = [], []
         for term in found:
             if term.domain == node.shape and term.index == identity(node.shape):
@@ -245,6 +262,34 @@ def _end_to_end(found: terms.Terms, shape: Shape) -> list[Node]:
         pieces.append(term.value)
         end += term.value.size
     return pieces if (end,) == shape else []
+
+
+def _side_by_side(found: terms.Terms, shape: Shape) -> list[Node]:
+    """The columns of a matrix that is one term for each, or else nothing."""
+    if len(shape) != 2 or len(found) != shape[1]:
+        return []
+    by_index = {term.index: term.value for term in found if term.domain == shape[:1]}
+    wanted = [(*identity(shape[:1]), fixed(k)) for k in range(shape[1])]
+    return [by_index[index] for index in wanted] if by_index.keys() == set(wanted) else []
+
+
+def _is_symmetric(node: Node, known: set[Node]) -> bool:
+    """Whether its structure shows that, as for A.T @ A, given the operands that are `known` to."""
+    match node:
+        case Map() | Sum():
+            return all(x in known or not x.shape for x in node.operands)
+        case Call():
+            return node.routine.name == "inv" and node.operands[0] in known
+        case Gather() if not node.source.shape:
+            return node.shape[0] == node.shape[1]
+        case Scatter():
+            return node.shape[0] == node.shape[1] and node.index[0] is node.index[1]
+        case Reduction() if node.combine is fn.add:
+            factors, (row, column), _ = as_product(node)
+            swap = {row: column, column: row}
+            swapped = [(x, tuple(swap.get(k, k) for k in labels)) for x, labels in factors]
+            return node.shape[0] == node.shape[1] and Counter(swapped) == Counter(factors)
+    return False
 
 
 def _is_broadcast(node: Node) -> bool:

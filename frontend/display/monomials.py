@@ -42,7 +42,7 @@ def _product(a: Monomial, b: Monomial) -> Monomial:
 def times(a: Polynomial, b: Polynomial) -> Polynomial:
     products = [(_product(x, y), c * d) for x, c in a.items() for y, d in b.items()]
     if not all(coefficient for _, coefficient in products):
-        raise FloatingPointError
+        raise FloatingPointError  # an underflow
     return added({term: coefficient} for term, coefficient in products)
 
 
@@ -53,7 +53,8 @@ def scaled(a: Polynomial, factor: float) -> Polynomial:
 def to_the(single: Polynomial, exponent: Exponent) -> Polynomial:
     """A power of one term."""
     ((term, coefficient),) = single.items()
-    return {monomial({base: n * exponent for base, n in term}): coefficient**exponent}
+    powers = monomial({base: n * exponent for base, n in term})
+    return scaled({powers: 1}, coefficient**exponent)
 
 
 def split(term: Monomial) -> tuple[Monomial, Monomial]:
@@ -69,7 +70,7 @@ def common_factor(terms: Polynomial) -> Polynomial:
     for base, n in first.items():
         exponents = [n, *[other.get(base, 0) for other in others]]
         if all(n * other > 0 for other in exponents):
-            powers[base] = min(exponents, key=abs)
+            powers[base] = min(exponents) if n > 0 else max(exponents)
     sizes = [abs(coefficient) for coefficient in terms.values()]
     size = min(sizes)
     if all(x == round(x) for x in sizes):

@@ -13,13 +13,15 @@ Labels = tuple[int, ...]
 class Factor(NamedTuple):
     value: Form
     labels: Labels
+    is_symmetric: bool = False
 
     def other(self, label: int) -> int:
         return self.labels[self.labels[0] == label]
 
     def starting(self, label: int) -> Form:
         """The matrix, with that label on its rows."""
-        return self.value if self.labels[0] == label else forms.transposed(self.value)
+        is_upright = self.is_symmetric or self.labels[0] == label
+        return self.value if is_upright else forms.transposed(self.value)
 
 
 def _matmul(*parts: Form, rank: int) -> Form:
@@ -51,7 +53,10 @@ def _split(factors: Sequence[Factor], label: int) -> tuple[list[Factor], list[Fa
     for factor in factors:
         if label in factor.labels and len(factor.labels) == 2:
             groups.setdefault(factor.other(label), []).append(factor)
-    matrices = [Factor(_entrywise(group), group[0].labels) for group in groups.values()]
+    matrices = [
+        Factor(_entrywise(group), group[0].labels, all(x.is_symmetric for x in group))
+        for group in groups.values()
+    ]
     return [x for x in factors if x.labels == (label,)], matrices
 
 

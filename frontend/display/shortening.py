@@ -1,13 +1,16 @@
 """The shortest of the ways to write a polynomial: multiplied out, grouped or in factors."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from fractions import Fraction
 from functools import partial, reduce
 
+import numpy as np
+
 from derivant.computations import build, layout
 from derivant.computations.nodes import Node, Variable
-from derivant.display import factoring
+from derivant.display.deadlines import Deadline
+from derivant.display.factoring import factors_of
 from derivant.display.monomials import (
     UNIT,
     Exponent,
@@ -25,11 +28,10 @@ from derivant.display.monomials import (
 from derivant.display.stand_in_routines import NORM, opaque
 from derivant.expressions import functions as fn
 
-FACTORING_SECONDS = 1.0
 # How far sums are multiplied out: to so many terms, and through so many levels of parentheses.
 _MOST_TERMS, _LEVELS = 40, 3
-# The sizes of the sums that SymPy is asked to factor.
-_FACTORED = range(3, 13)
+# The sums that SymPy is asked to factor: how many terms they have, and their highest power.
+_FACTORED, _HIGHEST = range(3, 13), 30
 
 # base**n = the polynomial
 type Identities = dict[Node, tuple[int, Polynomial]]
@@ -38,9 +40,9 @@ type Identities = dict[Node, tuple[int, Polynomial]]
 class Shortener:
     """The polynomials of one dtype. A sum that is a factor is one base, so sharing is kept."""
 
-    def __init__(self, dtype: object, factoriser: factoring.Factoriser) -> None:
+    def __init__(self, dtype: np.dtype, deadline: Deadline) -> None:
         self.number = partial(Node.literal, dtype=dtype)
-        self.factoriser = factoriser
+        self.deadline = deadline
         self.sums: Identities = {}
         self.identities: Identities = {}
         self._positions: dict[Node, int] = {}
@@ -50,7 +52,7 @@ class Shortener:
 
     def base(self, node: Node) -> Polynomial:
         if node.number is not None and math.isfinite(node.number):
-            return added([{UNIT: float(str(node.dtype.type(node.number)))}])
+            return added([{UNIT: _as_meant(node.dtype.type(node.number))}])
         self._positions.setdefault(node, len(self._positions))
         return {monomial({node: 1}): 1}
 
@@ -60,10 +62,10 @@ class Shortener:
         if not terms or len(terms) > _MOST_TERMS:
             return terms
         key = tuple(terms.items())
-        if key not in self._shortest:
+        if key not in self._shortest and not self.deadline.has_passed:
             self._shortest[key] = terms  # the ways of writing it may lead back to it
             self._shortest[key] = min(self._ways(terms), key=self._length)
-        return self._shortest[key]
+        return self._shortest.get(key, terms)
 
     def as_one_term(self, terms: Polynomial) -> Polynomial:
         return self._bracketed(self.shortest(terms))
@@ -73,7 +75,8 @@ class Shortener:
             yield way
             if len(way) > 1:
                 yield self._bracketed(way)
-                yield self._grouped(way)
+                yield self._grouped(way, lambda term: split(term)[1])
+                yield self._grouped(way, self._divisors)
         if len(terms) > 1:
             denominator = common_denominator(terms)
             numerator = times(terms, to_the(denominator, -1))
@@ -121,22 +124,25 @@ class Shortener:
         node, known_first = self._known[key]
         return times(factor, scaled(self.base(node), first / known_first))
 
-    def _grouped(self, terms: Polynomial) -> Polynomial:
-        """a * v + b * v -> (a + b) * v, for scalars a and b"""
+    def _divisors(self, term: Monomial) -> Monomial:
+        return frozenset((base, n) for base, n in term if n < 0 and base in self.sums)
+
+    def _grouped(self, terms: Polynomial, part: Callable[[Monomial], Monomial]) -> Polynomial:
+        """a * v + b * v -> (a + b) * v, where v is that `part` of each term"""
         groups: dict[Monomial, Polynomial] = {}
         for term, coefficient in terms.items():
-            scalars, tensors = split(term)
-            groups.setdefault(tensors, {})[scalars] = coefficient
+            groups.setdefault(shared := part(term), {})[term - shared] = coefficient
         return added(
-            times(self.as_one_term(group), {tensors: 1}) if tensors else group
-            for tensors, group in groups.items()
+            times(self.as_one_term(group), {shared: 1}) if shared else group
+            for shared, group in groups.items()
         )
 
     def _factored(self, terms: Polynomial) -> Polynomial:
         powers = {pair for term in terms for pair in term}
-        if len(terms) not in _FACTORED or any(n < 0 or n % 1 for _, n in powers):
+        if len(terms) not in _FACTORED or any(n % 1 or not 0 < n <= _HIGHEST for _, n in powers):
             return self._bracketed(terms)
-        factors = self.factoriser(terms, sorted({base for base, _ in powers}, key=self._place))
+        bases = sorted({base for base, _ in powers}, key=self._place)
+        factors = factors_of(terms, bases, self.deadline)
         return reduce(times, [to_the(self._bracketed(factor), n) for factor, n in factors])
 
     # Writing
@@ -184,6 +190,12 @@ class Shortener:
         return build.apply(fn.power, base, self.number(float(n)))
 
 
+def _as_meant(number: np.floating) -> float:
+    """The simple fraction or the short decimal that was rounded to this number."""
+    simple = float(Fraction(float(number)).limit_denominator(12))
+    return simple if type(number)(simple) == number else float(str(number))
+
+
 def _squared_in(node: Node) -> Node | None:
     """v, if the node is the sum of the squares of its entries."""
     if build.is_total(node) and (square := node.operands[0]).function is fn.power:
@@ -196,9 +208,10 @@ def _substituted(terms: Polynomial, identities: Identities) -> Polynomial:
     parts = []
     for term, coefficient in terms.items():
         part = {term: coefficient}
-        for base in [base for base in identities if base in dict(term)] if term else ():
+        powers = dict(term)
+        for base in filter(powers.__contains__, identities):
             power, value = identities[base]
-            for _ in range(dict(term)[base] // power):
+            for _ in range(powers[base] // power):
                 part = times(times(part, {monomial({base: -power}): 1}), value)
                 if len(part) > _MOST_TERMS:
                     return terms

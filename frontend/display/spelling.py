@@ -52,7 +52,9 @@ def _free_variables(order: list[Form]) -> dict[Form, set[Form]]:
 def _needs_name(order: list[Form], unnamed: Collection[Form]) -> dict[Form, str]:
     """What is defined by lines, subscripted, repeated or too long, with letters to call it by."""
     uses = Counter(part for form in order for part in form.parts)
-    named = {form: form.letters for form in order if isinstance(form, Definition | Bound)}
+    named: dict[Form, str] = {
+        form: form.letters for form in order if isinstance(form, Definition | Bound)
+    }
     widths: dict[Form, int] = {}
 
     def give_name(form: Form, letters: str = "") -> None:

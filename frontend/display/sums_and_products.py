@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from fractions import Fraction
 from functools import partial, reduce
+from itertools import starmap
 
 from derivant.display.forms import (
     ADD,
@@ -27,8 +28,9 @@ from derivant.display.forms import (
 )
 
 _PI = Word("pi", r"{\pi}")
-_SIZES = {
+_CONSTANTS = {
     _PI: math.pi,
+    form(BY_NAME["sqrt"], Number(2)): math.sqrt(2),
     form(BY_NAME["sqrt"], _PI): math.sqrt(math.pi),
     form(BY_NAME["sqrt"], form(SCALE, Number(2), _PI)): math.sqrt(2 * math.pi),
 }
@@ -55,25 +57,40 @@ def _is_short(value: float) -> bool:
     return math.isclose(float(f"{value:.7g}"), value, rel_tol=1e-13)
 
 
-def _as_ratio(value: float) -> tuple[float, float, Form | None, bool]:
-    """A numerator and a denominator, then any constant with pi, and whether that multiplies."""
-    if not 1e-6 < value < 1e6:
-        return value, 1, None, True
-    constants = [(None, 1.0, True)] + [
-        (*pair, is_above) for pair in _SIZES.items() for is_above in (True, False)
+def _as_ratio(value: float) -> dict[bool, list[Form]]:
+    """The factors of a positive number, by whether they stand above the line."""
+
+    def ratio(above: float, below: float) -> dict[bool, list[Form]]:
+        return {True: [number(above)] * (above != 1), False: [number(below)] * (below != 1)}
+
+    def simple(x: float) -> Fraction | None:
+        found = Fraction(x).limit_denominator(_LARGEST_DENOMINATOR) if 1e-6 < x < 1e6 else None
+        return found if found and math.isclose(found, x, rel_tol=1e-13) else None
+
+    plain = simple(value)
+    # 0.3 and 2.5 are clearer as they are, and 1/2 and 3/4 as fractions.
+    is_small = plain and plain.denominator in (2, 4, 8) and plain.numerator <= 3
+    if _is_short(value) and not is_small:
+        return ratio(value, 1)
+    if plain:
+        return ratio(*plain.as_integer_ratio())
+    ways = [
+        (rest, constant, is_above)
+        for constant, size in _CONSTANTS.items()
+        for is_above in (True, False)
+        if (rest := simple(value / size if is_above else value * size))
     ]
-    for constant, size, is_above in constants:
-        rest = value / size if is_above else value * size
-        ratio = Fraction(rest).limit_denominator(_LARGEST_DENOMINATOR)
-        if math.isclose(ratio, rest, rel_tol=1e-13):
-            # 0.3 and 2.5 are clearer as they are, and 1/2 and 3/4 as fractions.
-            is_small = ratio.denominator in (2, 4, 8) and ratio.numerator <= 3
-            if constant or is_small or not _is_short(value):
-                return ratio.numerator, ratio.denominator, constant, is_above
-        if _is_short(value):
-            break
-    is_divisor = not _is_short(value) and _is_short(1 / value)
-    return (1, 1 / value, None, True) if is_divisor else (value, 1, None, True)
+    if not ways:
+        return ratio(1, 1 / value) if _is_short(1 / value) else ratio(value, 1)
+    rest, constant, is_above = min(ways, key=lambda way: way[0].numerator * way[0].denominator)
+    factors = ratio(*rest.as_integer_ratio())
+    factors[is_above].append(constant)
+    return factors
+
+
+def _can_fold(coefficient: float, value: float) -> bool:
+    """Whether their product and their quotient are both far from 0 and from infinity."""
+    return all(1e-150 < abs(x) < 1e150 for x in (coefficient, value))
 
 
 def multiplied(scalars: Sequence[Form], tensors: Sequence[Form], rank: int | None) -> Form:
@@ -92,10 +109,10 @@ def multiplied(scalars: Sequence[Form], tensors: Sequence[Form], rank: int | Non
             is_quotient = factor.notation is DIVIDE
             take(factor.parts[0], is_above, is_tensor and is_quotient)
             take(factor.parts[1], is_above != is_quotient, is_tensor)
-        elif isinstance(factor, Number) and (is_above or factor.value):
+        elif isinstance(factor, Number) and _can_fold(coefficient, factor.value):
             coefficient *= factor.value if is_above else 1 / factor.value
-        elif factor in _SIZES:
-            coefficient *= _SIZES[factor] if is_above else 1 / _SIZES[factor]
+        elif factor in _CONSTANTS:
+            coefficient *= _CONSTANTS[factor] if is_above else 1 / _CONSTANTS[factor]
         else:
             groups[is_above, is_tensor][factor] += 1
 
@@ -103,27 +120,25 @@ def multiplied(scalars: Sequence[Form], tensors: Sequence[Form], rank: int | Non
         take(factor, True, False)
     for factor in tensors:
         take(factor, True, True)
-    *numbers, constant, constant_is_above = _as_ratio(abs(coefficient))
+    numbers = _as_ratio(abs(coefficient))
 
     def side(is_above: bool, notation: Notation) -> list[Form]:
-        own = [
-            [
-                x if n == 1 else raised(x, number(n), x.rank)
-                for x, n in groups[is_above, kind].items()
-            ]
-            for kind in (False, True)
-        ]
-        own[0][:0] = [constant] if constant and constant_is_above == is_above else []
-        own[0][:0] = [number(x) for x in [numbers[not is_above]] if x != 1]
-        parts = own[0] + ([reduce(partial(form, HADAMARD, rank=rank), own[1])] if own[1] else [])
-        own_rank = rank if own[1] else rank and 0
-        if not parts:
-            return []
-        return [reduce(lambda rest, left: form(notation, left, rest, rank=own_rank), parts[::-1])]
+        """The product above or below the line, unless that is 1."""
+        parts, arrays = (
+            [*starmap(_repeated, groups[is_above, kind].items())] for kind in (False, True)
+        )
+        parts[:0] = numbers[is_above]
+        parts += [reduce(partial(form, HADAMARD, rank=rank), arrays)] if arrays else []
+        join = partial(form, notation, rank=rank if arrays else rank and 0)
+        return [reduce(lambda rest, left: join(left, rest), parts[::-1])] if parts else []
 
     above = side(True, SCALE) or [number(1)]
     result = reduce(partial(form, DIVIDE, rank=rank), above + side(False, DIVISORS))
     return negated(result) if coefficient < 0 else result
+
+
+def _repeated(factor: Form, count: int) -> Form:
+    return factor if count == 1 else raised(factor, number(count), factor.rank)
 
 
 def raised(base: Form, exponent: Form, rank: int | None) -> Form:

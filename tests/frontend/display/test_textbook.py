@@ -17,8 +17,8 @@ from printed_formulas import run, run_all
 from scipy.special import digamma, expit, gammaln
 
 import derivant as dv
-from derivant.display import shortening
-from derivant.display.factoring import OutOfTime, time_limit
+from derivant.display import formulas
+from derivant.display.deadlines import Deadline, OutOfTime
 
 N = 20
 _rng = np.random.default_rng(0)
@@ -92,6 +92,12 @@ TEXTBOOK = {
         1,
         lambda G, mu, lam: mu * (G - inv(G).T) + lam * log(det(G)) * inv(G).T,
         "mu * G + (lam * log(det(G)) - mu) * inv(G).T",
+    ),
+    "stress from the Cauchy-Green tensor": (
+        lambda F, mu: mu / 2 * (np.trace(F.T @ F) - 3 - log(det(F.T @ F))),
+        1,
+        lambda F, mu: mu * (F - inv(F).T),
+        "mu * (F - F @ inv(F.T @ F))",
     ),
     "tidal tensor": (
         lambda x, k: -k / norm(x),
@@ -231,6 +237,20 @@ def test_loops_cases_and_solves_are_written_out(f, sign):
     assert_typesets(dv.formula(dv.grad(f), first, *others))
 
 
+@pytest.mark.parametrize("shape", [(2, 2), (3, 3), (4, 4), (7, 7), (5, 3, 3)])
+def test_cofactors_are_shown_by_the_inverse(shape):
+    M, value = dv.variable("M", shape), np.random.default_rng(1).normal(size=shape)
+    shown = str(np.sum(det(M)).delta(M))
+    assert "inv(M)" in shown and "%" not in shown
+    expected = det(value)[..., None, None] * inv(value).mT
+    np.testing.assert_allclose(run(shown, {"M": value}), expected, 1e-9)
+
+
+def test_the_jacobian_of_a_fit_is_its_columns():
+    shown = str(dv.formula(dv.jacobian(lambda p, t: p[0] * exp(-p[1] * t)), np.ones(2), np.ones(9)))
+    assert shown == "column_stack([u, -p[0] * t * u])\nwhere\n  u = exp(-p[1] * t)"
+
+
 def test_latex_lists_all_cases_under_one_brace():
     r = dv.variable("r")
     typeset = np.where(r < 0, 0, np.where(r < 1, r**3, 3 * r - 2)).delta(r)._repr_latex_()
@@ -242,6 +262,7 @@ def test_a_special_case_that_the_user_wrote_stays():
     assert str(np.where(r == 0, 1, sin(r) / r)) == "where(r == 0, 1, sin(r) / r)"
     assert str(np.where(r > 0, 1, np.nan)) == "where(r > 0, 1, nan)"
     assert str(np.sqrt(r**2)) == "sqrt(r**2)"
+    assert str((1e-200 * r) ** 2) == "1e-200**2 * r**2"
 
 
 OPERATIONS = [
@@ -280,7 +301,7 @@ def test_sympy_finds_factors_unless_its_time_is_up(monkeypatch):
     a, b = dv.variable("a"), dv.variable("b")
     square = a * a + 2 * a * b + b * b
     assert str(square) == "(a + b)**2"
-    monkeypatch.setattr(shortening, "FACTORING_SECONDS", -1)
+    monkeypatch.setattr(formulas, "_TIDYING_SECONDS", -1)
     assert str(square) == "a**2 + 2 * a * b + b**2"
 
 
@@ -288,7 +309,7 @@ def test_the_time_limit_ends_an_endless_computation_in_any_thread():
     ended = []
 
     def endless():
-        with pytest.raises(OutOfTime), time_limit(0.01):
+        with pytest.raises(OutOfTime), Deadline(0.01).enforced():
             while True:
                 abs(1)
         ended.append(True)
@@ -341,6 +362,7 @@ def test_a_formula_for_one_path_says_so():
         lambda v: scipy.special.logsumexp(v),
         lambda v: math.sin(v[0]),
         lambda v: max(v[0], v[1]),
+        lambda v: huber(v[0], v[1]),
     ],
 )
 def test_what_needs_a_trace_shows_the_way_for_variables(f):
