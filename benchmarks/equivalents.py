@@ -764,3 +764,26 @@ def softmax_regression(classes):
         ),
     }
     return noise(10, classes), {name: lambda W, f=f: f(X @ W) for name, f in losses.items()}
+
+
+def neighbour_sums(n, counts):
+    lists = [np.random.default_rng(k).choice(n, count, False) for k, count in enumerate(counts)]
+    owners, others = np.repeat(range(n), counts), np.concatenate(lists)
+
+    def by_nodes(x):
+        return np.array([np.sum(np.sin(x[own] - x[k])) for k, own in enumerate(lists)])
+
+    return noise(n), {
+        "bincount": lambda x: np.bincount(owners, np.sin(x[others] - x[owners]), n),
+        "for": by_nodes,
+    }
+
+
+@job(sparse_jacobian, 300)
+def even_graph(n):
+    return neighbour_sums(n, 10 + np.arange(n) % 3)
+
+
+@job(sparse_jacobian, 300)
+def uneven_graph(n):
+    return neighbour_sums(n, 1 + np.arange(n) % 37)

@@ -6,7 +6,7 @@ are, in the numbers that they use, and in where they read or write along long ax
 
 from collections import Counter
 from collections.abc import Hashable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 import numpy as np
 
@@ -22,6 +22,8 @@ _MAX_ROLES = 7
 _MIN_ADDENDS = 4
 # A larger constant, or array that a loop fills, is data rather than a value inside the loop.
 _MAX_SMALL = 81
+# Members that read up to this many entries may rotate or list them, each in its own way.
+_MAX_LISTED = 1024
 # Members must share the last operand of these, since a known exponent or length makes less code.
 _WITH_SETTING = (fn.power, fn.wrap_index)
 
@@ -45,7 +47,7 @@ def operation_of(node: Map | Reduction) -> Hashable:
     return node.function, node.dtype, node.line, setting
 
 
-def is_placed(node: Node) -> bool:
+def is_placed(node: Node) -> TypeGuard[Scatter]:
     """Whether it is a scatter to places that are known."""
     return isinstance(node, Scatter) and len(node.operands) == 1
 
@@ -151,13 +153,17 @@ class Families:
         return next(filter(None, map(self._anchors.get, parts)), ())
 
     def _access(self, node: Gather | Scatter, extents: Shape) -> Hashable:
-        index = [i if n <= _MAX_ROLES else i.terms for i, n in zip(node.index, extents)]
+        is_short = min(node.size, node.source.size) <= _MAX_LISTED
+        index = [
+            i if n <= _MAX_ROLES else i.axes if is_short and not i.is_affine else i.terms
+            for i, n in zip(node.index, extents)
+        ]
         return self.number[node.source], node.shape, *index
 
     def kind(self, addend: Addend) -> Hashable:
         """Equal for addends that one array operation can add."""
         node, is_negated = addend
-        if isinstance(node, Scatter) and is_placed(node):
+        if is_placed(node):
             return is_negated, self._access(node, node.shape)
         return is_negated, self.number[node]
 

@@ -5,7 +5,7 @@ end along the axis in which they differ, and tables say which pass and place eac
 """
 
 from collections.abc import Hashable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 import numpy as np
 
@@ -23,9 +23,9 @@ from derivant.computations.nodes import (
 )
 from derivant.expressions import functions as fn
 from derivant.expressions.formula import ScalarFunction
-from derivant.expressions.index import Axis, IndexMap, Shape, axes_of, combine, fixed, identity
-from derivant.expressions.tables import tabulate
-from derivant.optimize.families import operation_of
+from derivant.expressions.index import Axis, Index, IndexMap, Shape, axes_of, fixed, identity
+from derivant.expressions.tables import evaluate_flat, tabulate
+from derivant.optimize.families import is_placed, operation_of
 
 # An array, and the index at which it holds some node.
 type _Place = tuple[Node, IndexMap]
@@ -61,16 +61,23 @@ class _Ragged(NamedTuple):
         """For each place along the axis, which array it belongs to."""
         return np.repeat(np.arange(len(self.lengths)), self.lengths)
 
-    def index(self, maps: Sequence[IndexMap]) -> IndexMap:
-        """An affine map for each array, all with the same strides, as one over the whole."""
-        places, along = identity(self.shape), axes_of(self.shape)[self.axis]
-        within = np.arange(along.extent) - np.repeat(self.starts, self.lengths)
+    def index(self, maps: Sequence[IndexMap]) -> IndexMap | None:
+        """A map for each array, as one over the whole. None if they differ along other axes."""
         joined = []
-        for entries, strides in zip(zip(*maps), map(dict, _strides(maps[0]))):
-            offsets = np.repeat([entry.offset for entry in entries], self.lengths)
-            table = tabulate(offsets + strides.pop(self.axis, 0) * within, [along])
-            joined.append(table + combine([(places[k], step) for k, step in strides.items()]))
+        axes = [Axis(self.axis, length) for length in self.lengths.tolist()]
+        for entries in zip(*maps):
+            rests = [_without(entry, axis) for entry, axis in zip(entries, axes)]
+            if len(set(rests)) > 1:
+                return None
+            places = [evaluate_flat(i - rests[0], [axis]) for i, axis in zip(entries, axes)]
+            along = axes_of(self.shape)[self.axis]
+            joined.append(tabulate(np.concatenate(places), [along]) + rests[0])
         return tuple(joined)
+
+
+def _without(entry: Index, axis: Axis) -> Index:
+    """The terms of an index that read some other axis."""
+    return Index(0, tuple([(atom, k) for atom, k in entry.terms if atom.axes != axis.axes]))
 
 
 def _worth_joining(nodes: Sequence[Node]) -> _Ragged | None:
@@ -102,12 +109,13 @@ def _by_stretches(combine: ScalarFunction, whole: Node, ragged: _Ragged) -> Node
     return build.reduce(combine, padded, [1])
 
 
-def _strides(index: IndexMap) -> tuple:
-    return tuple(tuple((x.position, k) for x, k in i.terms if isinstance(x, Axis)) for i in index)
+def _form(node: Gather | Scatter) -> Hashable:
+    """Which axes each entry of its index reads."""
+    return tuple([frozenset([axis.position for axis in entry.axes]) for entry in node.index])
 
 
-def _is_slice(node: Gather | Scatter) -> bool:
-    return all(entry.is_affine for entry in node.index)
+def _is_read(node: Node) -> TypeGuard[Gather]:
+    return isinstance(node, Gather) and len(node.operands) == 1
 
 
 class _Joined:
@@ -130,8 +138,8 @@ class _Joined:
         match node:
             case Map() | Reduction():
                 return operation_of(node), node.ndim, *map(self.number.get, node.operands)
-            case Gather() if _is_slice(node):
-                return Gather, node.ndim, self.number[node.source], _strides(node.index)
+            case Gather() if _is_read(node):
+                return Gather, node.ndim, self.number[node.source], _form(node)
             case Constant():
                 return Constant, node.ndim, node.dtype
         return node
@@ -167,14 +175,13 @@ class _Joined:
         """Slices that are put in their places, as by `concatenate`, are put there together."""
         kinds: dict[Hashable, list] = {}
         for x in node.operands:
-            is_placed = isinstance(x, Scatter) and _is_slice(x)
-            kind = (self.number[x.operands[0]], _strides(x.fields[1])) if is_placed else x
+            kind = (self.number[x.source], _form(x)) if is_placed(x) else x
             kinds.setdefault(kind, []).append(x)
         parts = []
         for pieces in kinds.values():
             sources = [x.source for x in pieces if isinstance(x, Scatter)]
-            if ragged := _worth_joining(sources):
-                index = ragged.index([x.index for x in pieces])
+            ragged = _worth_joining(sources)
+            if ragged and (index := ragged.index([x.index for x in pieces])):
                 parts.append(build.scatter(self._laid_out(sources, ragged), index, node.shape))
                 self.has_joined_pieces = True
             else:
@@ -183,17 +190,12 @@ class _Joined:
 
     def _laid_out(self, nodes: Sequence, ragged: _Ragged) -> Node:
         """Members of one family end to end. A scalar is repeated along its stretch."""
-        is_read = isinstance(nodes[0], Gather) and _is_slice(nodes[0])
-        reads = [(x.source, x.index) if is_read else (x, identity(x.shape)) for x in nodes]
-        if not (places := self._gathered([source for source, _ in reads])):
-            return layout.concatenate([self.values[x] for x in nodes], ragged.axis)
-        maps = []
-        for source, index in reads:
-            whole, place = places[source]
-            corner = [entry.offset for entry in place]
-            lead = len(corner) - len(index)
-            maps.append((*place[:lead], *[i + k for i, k in zip(index, corner[lead:])]))
-        return build.gather(whole, ragged.index(maps), ragged.shape)
+        reads = [(x.source, x.index) if _is_read(x) else (x, identity(x.shape)) for x in nodes]
+        if places := self._gathered([source for source, _ in reads]):
+            maps = [_within(places[source][1], index) for source, index in reads]
+            if (index := ragged.index(maps)) is not None:
+                return build.gather(places[reads[0][0]][0], index, ragged.shape)
+        return layout.concatenate([self.values[x] for x in nodes], ragged.axis)
 
     def _gathered(self, nodes: Sequence[Node]) -> dict[Node, _Place] | None:
         """Places for members of one family, all in one array. None if their shapes do not allow."""
@@ -216,6 +218,12 @@ class _Joined:
             else layout.concatenate(values, axis)
         )
         return _stretches(nodes, whole, axis, ragged.starts)
+
+
+def _within(place: IndexMap, index: IndexMap) -> IndexMap:
+    """An index into a node, as one into the array that holds the node at `place`."""
+    lead = len(place) - len(index)
+    return (*place[:lead], *[i + corner.offset for i, corner in zip(index, place[lead:])])
 
 
 def _rows(nodes: Sequence[Node], whole: Node) -> dict[Node, _Place]:

@@ -19,7 +19,7 @@ from derivant.computations.nodes import (
 from derivant.computations.singular import is_point
 from derivant.expressions import functions as fn
 from derivant.expressions.index import IndexMap, Shape, axes_of, compose, fixed, identity
-from derivant.expressions.tables import tabulate
+from derivant.expressions.tables import evaluate, tabulate
 from derivant.optimize.families import MIN_MEMBERS, Addend, Families, is_placed
 from derivant.optimize.ragged import with_ragged_joined
 from derivant.optimize.recurrences import weight, with_one_loop
@@ -42,10 +42,16 @@ def _table(numbers: Sequence[int], lead: Shape) -> IndexMap:
 def _index(nodes: Sequence[Gather | Scatter], domain: Shape, lead: Shape) -> IndexMap:
     """The index maps of the nodes as one, over new axes `lead` and then their own domain."""
     shared = compose(nodes[0].index, domain, identity(domain, len(lead)))
-    return tuple(
-        entry + _table([x.index[k].offset - own.offset for x in nodes], lead)[0]
-        for k, (entry, own) in enumerate(zip(shared, nodes[0].index))
-    )
+    index = []
+    for entry, entries in zip(shared, zip(*[x.index for x in nodes])):
+        if all([own.terms == entries[0].terms for own in entries]):
+            index.append(
+                entry + _table([own.offset - entries[0].offset for own in entries], lead)[0]
+            )
+        else:
+            places = np.array([evaluate(own, axes_of(domain)) for own in entries])
+            index.append(tabulate(places.reshape(lead + places.shape[1:]), axes_of(lead + domain)))
+    return tuple(index)
 
 
 class _Rerolled:

@@ -53,13 +53,26 @@ def choices(x):
     return np.array([np.where(y > y[0], y**2, np.sum(y > y[-1]) * y).mean() for y in tails])
 
 
+def neighbours(x):
+    lists = [np.random.default_rng(k).integers(len(x), size=k) for k in range(1, len(x) // 3)]
+    return np.array(
+        [np.sum(np.sin(x[own] - x[k]) * np.roll(x[own], 1)) for k, own in enumerate(lists)]
+    )
+
+
+def strides(x):
+    """Slices that step differently along their other axis are joined only after they are read."""
+    rows = np.outer(x[: len(x) // 3], x[:8])
+    return np.array([np.sum(np.sin(rows[k:, :: 1 + k % 2][:, :4])) for k in range(len(rows))])
+
+
 def blocks(x):
     """Shapes that differ in two axes cannot be joined, though what is made of them can."""
     sums = [np.sum(np.sin(x[:k, None] * x[:k]), 1) for k in range(2, len(x) // 3)]
     return np.array([np.sum(np.cos(own) * x[-len(own) :]) for own in sums])
 
 
-LOOPS = [pairs, distances, risk_sets, shares, extremes, triangle, choices]
+LOOPS = [pairs, distances, risk_sets, shares, extremes, triangle, choices, neighbours]
 
 
 def point(passes):
@@ -70,7 +83,7 @@ def differences(f, x, h=1e-6):
     return np.transpose([(f(x + h * step) - f(x - h * step)) / (2 * h) for step in np.eye(len(x))])
 
 
-@pytest.mark.parametrize("f", [*LOOPS, blocks])
+@pytest.mark.parametrize("f", [*LOOPS, strides, blocks])
 def test_values_and_jacobians(f, native_backend):
     x = point(20)
     value, jacobian = dv.jit(lambda x: (f(x), dv.jacobian(f, sparse=True)(x)))(x)
