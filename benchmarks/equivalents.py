@@ -126,21 +126,14 @@ def power_of_total(n):
 
 
 @job(sparse_hessian, 67)
-def stencil_squares(n):
+def linear_stencil(n):
     shifts = [(i, j) for i in range(5) for j in range(5) if abs(i - 2) + abs(j - 2) <= 2]
-    weights = noise(len(shifts))
-
-    def misfit(is_inside, x):
-        u = x.reshape(n, n)
-        v = u if is_inside else np.sin(u)
-        reads = [v[i : n - 4 + i, j : n - 4 + j] for i, j in shifts]
-        reads = map(np.sin, reads) if is_inside else reads
-        return np.sum(sum(w * read for w, read in zip(weights, reads)) ** 2)
-
-    return noise(n * n), {
-        "mapped, then shifted": partial(misfit, False),
-        "shifted, then mapped": partial(misfit, True),
+    kernel = filled((5, 5), tuple(np.transpose(shifts)), noise(len(shifts)))
+    stencils = {
+        "slices": lambda u: sum(kernel[i, j] * u[i : n - 4 + i, j : n - 4 + j] for i, j in shifts),
+        "windows": lambda u: np.sum(sliding_window_view(u, (5, 5)) * kernel, axis=(2, 3)),
     }
+    return noise(n, n), through(lambda y: np.sum(y**2), stencils)
 
 
 @job(sparse_hessian, 67)

@@ -21,7 +21,7 @@ PAIRS = [
     ("gradient of a Gaussian mixture", "mixture", "filled by index", "tril"),
     ("sparse Hessian with captured weights", "captured_weights", "one zero", "no zero"),
     ("sparse Hessian of a power of a total", "power_of_total", "cumsum", "sum"),
-    ("sparse Hessian of a nonlinear 13-point stencil", "stream_function", "slices", "windows"),
+    ("sparse Hessian of a nonlinear stencil", "stream_function", "slices", "flat indices"),
     ("sparse Hessian of shooting, 30 knots", "shooting", "for", "vmap"),
     ("Hessian of GARCH, 1,000 steps", "garch", "for", "scan"),
     ("Hessian of a Kalman filter, 100 steps with `if`", "kalman", "for", "scan"),
@@ -31,6 +31,7 @@ PAIRS = [
     ("Jacobian of 22 bones with skinning", "skinning", "for", "scan"),
     ("Hessian of running products, 155 unknowns", "survival", "cumprod", "logarithms"),
     ("gradient of a pair energy, 200 points", "pair_energy", "by rows", "all pairs"),
+    ("gradient of a moving average", "moving_average", "sparse matrix", "index"),
     ("sparse Jacobian of a power flow", "power_flow", "complex numbers", "real numbers"),
 ]
 
@@ -58,6 +59,12 @@ def main() -> None:
     ]
     knots = [costs_of("shooting", ["vmap"], size)["vmap"] for size in (30, 32)]
     found.append(("sparse Hessian of shooting, 30 knots: vmap", "32 knots", *knots))
+    nonlinear, linear = (
+        costs_of(job, ["slices"])["slices"] for job in ("stream_function", "linear_stencil")
+    )
+    found.append(
+        ("sparse Hessian of a nonlinear stencil: slices", "a linear one", nonlinear, linear)
+    )
     found.append(("gradient of phase retrieval, 256 x 256", "JAX", *phase_retrieval()))
     rows = []
     for title, rival, own, other in found:

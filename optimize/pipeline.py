@@ -14,6 +14,7 @@ from derivant.optimize.rewrites import fixed_point
 from derivant.optimize.rewrites.folding import CONSTANTS
 from derivant.optimize.rewrites.stability import STABILITY
 from derivant.optimize.rewrites.structure import STRUCTURE
+from derivant.optimize.sparse_products import with_products_by_rows
 
 # Both sides are weak: a result is remembered for as long as some program holds it.
 _optimized: weakref.WeakValueDictionary[tuple, Node] = weakref.WeakValueDictionary()
@@ -84,6 +85,6 @@ def optimize(nodes: Sequence[Node]) -> list[Node]:
         from derivant.optimize.loop_passes import optimize_loops
 
         nodes = optimize_loops(simplify(nodes), optimize)
-    nodes = order_contractions(simplify(nodes))
+    nodes = with_products_by_rows(order_contractions(simplify(nodes)))
     _optimized.update({(key, k): node for k, node in enumerate(nodes)})
     return nodes
