@@ -65,6 +65,8 @@ def restated(roots: Sequence[Node], given: Mapping[Node, Node] = {}) -> list[Nod
 
 
 def _plan(node: Node) -> Restatement:
+    if node.function is goes_on:
+        return node.operands, lambda flag: flag
     if isinstance(node, Custom):
         return _definition(node)
     if isinstance(node, Call) and isinstance(node.routine, SparseSolve) and node.ndim == 2:
@@ -229,7 +231,7 @@ def _loop(node: Scan, operands: Sequence[Node], parts: Sequence[Part]) -> dict[N
     marks = [x for x in walk(body.outputs) if x.function is goes_on]
     condition = always
     if len(marks) == 1 and not marks[0].shape:
-        condition, given[marks[0]] = restated(marks[0].operands, given)[0], always
+        condition, given[marks[0]] = restated(marks, given)[0], always
     elif marks:  # the members of a batch stop one by one
         flags = [build.total(x, range(x.ndim)) for x in restated(marks, given)]
         condition = build.add_all(flags)

@@ -251,6 +251,12 @@ def test_the_jacobian_of_a_fit_is_its_columns():
     assert shown == "column_stack([u, -p[0] * t * u])\nwhere\n  u = exp(-p[1] * t)"
 
 
+def test_the_members_of_a_batch_stop_one_by_one():
+    shown = str(dv.formula(dv.vmap(halved, (0, None)), VALUES["y"], VALUES["k"]))
+    expected = [halved(r, VALUES["k"]) for r in VALUES["y"]]
+    np.testing.assert_allclose(run(shown, VALUES | {"r": VALUES["y"]}), expected)
+
+
 def test_latex_lists_all_cases_under_one_brace():
     r = dv.variable("r")
     typeset = np.where(r < 0, 0, np.where(r < 1, r**3, 3 * r - 2)).delta(r)._repr_latex_()
