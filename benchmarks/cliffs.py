@@ -76,16 +76,12 @@ def spellings(options) -> Iterator[Finding]:
 
 
 def sizes(options) -> Iterator[Finding]:
-    """The sizes on either side of a power of two, against that size."""
+    """One less than a power of two, which leaves the longest tails, against that power."""
     for name in options.jobs:
-        middle = max(8, 2 ** int(np.log2(JOBS[name].size)) // 2)
-        first = next(iter(JOBS[name].spell(middle)[1]))
-        costs = {
-            size: costs_of(name, [first], size, options.counts)[first]
-            for size in (middle - 1, middle, middle + 1)
-        }
-        like = costs.pop(middle)
-        yield from (Finding(f"{name}: {size}, not {middle}", x, like) for size, x in costs.items())
+        size = max(8, 2 ** int(np.log2(JOBS[name].size)) // 2)
+        first = next(iter(JOBS[name].spell(size)[1]))
+        odd, even = (costs_of(name, [first], n, options.counts)[first] for n in (size - 1, size))
+        yield Finding(f"{name}: {size - 1}, not {size}", odd, even)
 
 
 def random(options) -> Iterator[Finding]:
@@ -130,7 +126,7 @@ def main() -> None:
     parser.add_argument("searches", nargs="*", choices=SEARCHES)
     parser.add_argument("--counts", action="store_true", help="time nothing: for a busy machine")
     parser.add_argument("--jobs", nargs="+", choices=JOBS, default=JOBS, metavar="NAME")
-    parser.add_argument("--programs", type=int, default=24, help="how many random programs")
+    parser.add_argument("--programs", type=int, default=16, help="how many random programs")
     parser.add_argument("--seed", type=int, default=0, help="the first of them")
     parser.add_argument("--rows", type=int, default=10, help="how many of the worst to print")
     options = parser.parse_args()

@@ -1,7 +1,7 @@
 """Derivatives of loops, which are loops again.
 
-These are the plain forms. `optimize.loops` later merges a loop with the twin made here, and moves
-out of each what is not part of its recurrence.
+These are the plain forms. `optimize.loop_passes` later merges a loop with the twin made here, and
+moves out of each what is not part of its recurrence.
 """
 
 import math

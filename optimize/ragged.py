@@ -61,7 +61,7 @@ class _Ragged(NamedTuple):
         """For each place along the axis, which array it belongs to."""
         return np.repeat(np.arange(len(self.lengths)), self.lengths)
 
-    def index(self, maps: Sequence[IndexMap]) -> IndexMap | None:
+    def joined_map(self, maps: Sequence[IndexMap]) -> IndexMap | None:
         """A map for each array, as one over the whole. None if they differ along other axes."""
         joined = []
         axes = [Axis(self.axis, length) for length in self.lengths.tolist()]
@@ -181,7 +181,7 @@ class _Joined:
         for pieces in kinds.values():
             sources = [x.source for x in pieces if isinstance(x, Scatter)]
             ragged = _worth_joining(sources)
-            if ragged and (index := ragged.index([x.index for x in pieces])):
+            if ragged and (index := ragged.joined_map([x.index for x in pieces])):
                 parts.append(build.scatter(self._laid_out(sources, ragged), index, node.shape))
                 self.has_joined_pieces = True
             else:
@@ -193,7 +193,7 @@ class _Joined:
         reads = [(x.source, x.index) if _is_read(x) else (x, identity(x.shape)) for x in nodes]
         if places := self._gathered([source for source, _ in reads]):
             maps = [_within(places[source][1], index) for source, index in reads]
-            if (index := ragged.index(maps)) is not None:
+            if (index := ragged.joined_map(maps)) is not None:
                 return build.gather(places[reads[0][0]][0], index, ragged.shape)
         return layout.concatenate([self.values[x] for x in nodes], ragged.axis)
 

@@ -29,7 +29,7 @@ _MIN_SHRINKAGE = 12
 # Smaller graphs compile quickly as they are, and run faster unrolled. The limit is higher for a
 # derivative, which is several times longer than a function that was too short to reroll.
 _MIN_NODES, _MIN_DERIVED_NODES = 4000, 24_000
-# What is about to be differentiated will grow, perhaps twice, so that a smaller gain is worth it.
+# A graph that is about to be differentiated will grow several times, so a smaller gain pays.
 _MIN_TRACED_NODES, _MIN_TRACED_SHRINKAGE = 400, 5
 # A column of a Hessian takes about this many times the operations of one of a Jacobian.
 _SECOND_ORDER = 8
@@ -167,7 +167,7 @@ def reroll(roots: Sequence[Node], points: Collection[Node] = ()) -> list[Node]:
     rolled, count = roots, len(order)
     while not is_derived and (looped := with_one_loop(rolled, order, growth)):
         rolled, order = looped, _graph(looped)
-    # Only a recurrence makes each operation grow with the columns of the derivative.
+    # Without a recurrence each operation sees few columns, so its derivative does not grow.
     if rolled is roots and (size := count) < least:
         return list(roots)
     families = Families(order, rolled)

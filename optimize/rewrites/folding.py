@@ -75,7 +75,7 @@ def _kronecker(matrix: np.ndarray) -> Node | None:
 
 
 def _as_sparse(array: np.ndarray) -> Node | None:
-    count = np.count_nonzero(array)
+    count = int(np.count_nonzero(array))
     if not count:  # Zeros of both signs.
         return build.zeros(array.shape, array.dtype)
     if array.ndim < 2 or count * 2 > array.size:
