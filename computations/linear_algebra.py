@@ -68,16 +68,25 @@ def _substitute(lower: bool, a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
         x = scipy.linalg.solve_triangular(a.reshape(n, n), b.ravel(), 0, lower, check_finite=False)
         return x.reshape(b.shape)
-    if n <= 32:
+    x = np.array(b, order="C")
+    _substitute_in_place(lower, a, x)
+    return x
+
+
+def _substitute_in_place(lower: bool, a: np.ndarray, x: np.ndarray) -> None:
+    if (n := a.shape[-1]) <= 32:
         # An upper triangle is its own LU factor, so that no rows are exchanged.
         order = slice(None, None, -1 if lower else 1)
-        return np.linalg.solve(np.triu(a[..., order, order]), b[..., order, :])[..., order, :]
+        upper = np.triu(a[..., order, order])
+        if x.shape[-1] > 8 * n:  # LAPACK is slow on a thin block with many columns.
+            x[...] = np.linalg.inv(upper)[..., order, order] @ x
+        else:
+            x[..., order, :] = np.linalg.solve(upper, x[..., order, :])
+        return
     first, second = [slice(n // 2), slice(n // 2, n)][:: 1 if lower else -1]
-    x = np.empty(b.shape, b.dtype)
-    x[..., first, :] = _substitute(lower, a[..., first, first], b[..., first, :])
-    rest = b[..., second, :] - a[..., second, first] @ x[..., first, :]
-    x[..., second, :] = _substitute(lower, a[..., second, second], rest)
-    return x
+    _substitute_in_place(lower, a[..., first, first], x[..., first, :])
+    x[..., second, :] -= a[..., second, first] @ x[..., first, :]
+    _substitute_in_place(lower, a[..., second, second], x[..., second, :])
 
 
 def solve_triangular(a: Node, b: Node, lower: bool) -> Node:

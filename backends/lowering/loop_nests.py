@@ -6,9 +6,10 @@ from contextlib import contextmanager
 from derivant.backends.lowering.instructions import Instruction, Op
 from derivant.backends.lowering.stores import StoreEmitter
 from derivant.expressions import functions as fn
+from derivant.expressions.algebra import without_sign
 from derivant.expressions.bits import fused_multiply_add
 from derivant.expressions.index import Axis, Shape
-from derivant.expressions.scalar import Fold
+from derivant.expressions.scalar import Fold, Load, Scalar
 from derivant.optimize.schedule.cpu.lanes import keeps_lanes, lane_bytes, pair_vectors, vectorise
 from derivant.optimize.schedule.kernel import Buffer, Store
 from derivant.optimize.schedule.nests import Block, Loop, nest
@@ -16,6 +17,7 @@ from derivant.optimize.schedule.nests import Block, Loop, nest
 # A running sum restarts after this many steps, which keeps its error near that of pairwise sums.
 _RUN = 512
 _MAX_REPEATED_VALUES = 16
+_FAR_BYTES = 512
 # Less work would not repay compiling each vector instruction twice.
 _MIN_PAIRED_WORK = 2**22
 
@@ -80,11 +82,18 @@ class NestEmitter(StoreEmitter):
             elif item.folds:
                 self._fold(item)
             else:
-                with self._loop(item, self._share(item, is_boundary)) as counter:
+                stretch = self._share(item, is_boundary)
+                with self.only_if(*self._gates(item)), self._loop(item, stretch) as counter:
                     if is_boundary:
                         self._skip_interior(item.axis, counter)
                     self._block(item.body, is_boundary)
         self.stores(stores)
+
+    def _gates(self, loop: Loop) -> list[Instruction]:
+        """A condition without which the loop adds only zeros, as it does for all but a maximum."""
+        conditions = {_condition_of(store) for store in _stores_in(loop)}
+        known = self.known.get(conditions.pop()) if len(conditions) == 1 else None
+        return [known] if known and known.lanes == 1 else []
 
     def _share(self, loop: Loop, is_boundary: bool) -> Stretch:
         """This task's stretch of a loop: of the outermost one, some whole vectors.
@@ -151,6 +160,8 @@ class NestEmitter(StoreEmitter):
                 # A tile loads each factor just before its first use, to stay within the registers.
                 if not (is_tile and is_flat):
                     self._block(loop.body)
+                if is_tile and is_flat:
+                    self._prefetch_rows(loop)
                 for fold, run in zip(loop.folds, runs):
                     self._add_term(fold, run, loop.lanes > 1, is_tile)
                 if runs != totals:
@@ -160,6 +171,13 @@ class NestEmitter(StoreEmitter):
         self._end_runs(totals, runs)
         for fold, total in zip(loop.folds, map(self.read, totals)):
             self.known[fold] = self.across_lanes(fold.combine, total) if loop.lanes > 1 else total
+
+    def _prefetch_rows(self, loop: Loop) -> None:
+        """A tile reads a little of more rows than the processor can follow; the next reads on."""
+        loads = [x for x in loop.body if isinstance(x, Load) and self.stride(x.index) == 1]
+        for x in {(x.buffer, x.index.terms): x for x in loads}.values():
+            if abs(x.index.stride(loop.axis) or 0) * x.dtype.itemsize > _FAR_BYTES:
+                self.prefetch_beyond(x.buffer, x.index - self.origins.get(x.buffer, 0))
 
     def _add_term(self, fold: Fold, run: Instruction, is_in_lanes: bool, may_fuse: bool) -> None:
         if may_fuse and run.lanes > 1:
@@ -175,6 +193,19 @@ class NestEmitter(StoreEmitter):
             if run is not total:
                 self.update(total, fn.add, self.read(run))
                 self.assign(run, self.constant(0, run.dtype))
+
+
+def _stores_in(loop: Loop) -> Iterator[Store]:
+    for item in loop.body:
+        if isinstance(item, Store | Loop):
+            yield from _stores_in(item) if isinstance(item, Loop) else [item]
+
+
+def _condition_of(store: Store) -> Scalar | None:
+    """c, for a store that adds where(c, x, 0)."""
+    value, _ = without_sign(store.value)
+    is_masked = store.combine is fn.add and value.function is fn.where
+    return value.operands[0] if is_masked and value.operands[2].number == 0 else None
 
 
 def _stretches(loop: Loop, is_flat: bool) -> list[Stretch]:

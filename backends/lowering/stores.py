@@ -9,11 +9,13 @@ from derivant.backends.lowering.values import ValueEmitter
 from derivant.expressions import functions as fn
 from derivant.expressions.formula import INDEX, ScalarFunction
 from derivant.expressions.index import Index, clamp, fixed
-from derivant.optimize.schedule.kernel import Buffer, Kernel, Store, task_axis
+from derivant.optimize.schedule.assembly import TileSum
+from derivant.optimize.schedule.kernel import Buffer, Kernel, Memory, Store, task_axis
 from derivant.optimize.schedule.target import Target
 
 # How many points ahead a scattered place is prefetched.
 _AHEAD = 24
+_AHEAD_BYTES = 128
 
 
 class StoreEmitter(ValueEmitter):
@@ -22,6 +24,7 @@ class StoreEmitter(ValueEmitter):
         self.kernel, self.target, self.task = kernel, target, task_axis(kernel.tasks)
         self.task_number = self.known[self.task] = self.detached(Op.PARAMETER, index_dtype)
         self.mask_bytes = 8
+        self._is_tiled = any(isinstance(x, TileSum) for x in kernel.nodes)
         # Private rows that are kept as arrays with a vector for each element.
         self.lane_rows: dict[Buffer, Instruction] = {}
         # In a vector loop whose last pass overlaps the one before: how many lanes it repeats.
@@ -57,6 +60,8 @@ class StoreEmitter(ValueEmitter):
                 self.store_at(row, place, self.combined(store.combine, value, total))
             else:
                 self.store_alike(store.buffer, store.index, value, store.combine)
+                if self._is_tiled:
+                    self.prefetch_beyond(store.buffer, store.index)
         if scattered:
             self._store_by_lane(scattered)
 
@@ -94,6 +99,13 @@ class StoreEmitter(ValueEmitter):
             return []
         index, start, stop = (self.integer(x, lane) for x in (store.index, *store.within))
         return [self.apply(fn.less_equal, start, index), self.apply(fn.less, index, stop)]
+
+    def prefetch_beyond(self, memory: Memory, index: Index) -> None:
+        """Ask for what lies a few cache lines further on."""
+        if memory.size * memory.dtype.itemsize > self.target.core_cache_bytes:
+            base, offset = self.split(index)
+            ahead = _AHEAD_BYTES // memory.dtype.itemsize
+            self.emit(Op.PREFETCH, [self.pointer(memory), base], offset + ahead)
 
     def _prefetch(self, stores: Sequence[Store], lane: Instruction) -> None:
         """The processor cannot foresee places that come from a table, so ask for them early."""

@@ -50,6 +50,6 @@ def native_target() -> Target:
         parallel_work=2**17,
         has_fma=is_arm or "fma" in has,
         registers=32 if is_arm or has_avx512 else 16,
-        pairs_vectors=bool(os.environ.get("PAIR")),
+        pairs_vectors=True,
         has_cheap_launches=True,
     )._replace(**_cache_sizes())  # type: ignore[arg-type]

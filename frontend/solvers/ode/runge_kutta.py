@@ -52,7 +52,7 @@ class Dop853(RungeKutta):
         change, unit = self.points[self.end - 1], np.eye(self.evaluations + 1)
         rows = [change, unit[0] - change, 2 * change - unit[0] - unit[self.end], *method.D]
         # The interpolant has these rows under nested factors of s and 1 - s in turn.
-        factors = accumulate([[k % 2, (-1) ** k] for k in range(len(rows))], np.convolve)
+        factors = accumulate([np.array([k % 2, (-1) ** k]) for k in range(len(rows))], np.convolve)
         powers = np.array([[*x[1:], *[0] * (len(rows) + 1 - len(x))] for x in factors])
         return [method.E5, method.E3], powers.T @ rows
 

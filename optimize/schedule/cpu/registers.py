@@ -40,7 +40,7 @@ from derivant.optimize.schedule.target import Target
 _MAX_WORK = 2**31
 _MIN_DEPTH, _MIN_SLABS_PER_CORE = 96, 4
 # Rows further apart than this fall into few cache sets, and defeat the prefetcher.
-_MAX_STRIDE_BYTES = 512
+_MAX_STRIDE_BYTES, _MIN_WASTEFUL_STRIDE = 512, 4
 
 
 def tile_start(number: Index, step: int, extent: int) -> Index:
@@ -145,6 +145,10 @@ class _Tiling:
             reuse = math.prod(self.counts[k] for k in self.kept if k not in build.varying(factor))
             is_spread = along > _MAX_STRIDE_BYTES and (
                 along % 512 == 0 or (math.prod(self.depths) > 128 and not self.accumulates)
+            )
+            # A slice such as W[:, :, 0] uses little of each cache line.
+            is_spread = (
+                is_spread or min(strides[k] for k in (axis, *node.axes)) >= _MIN_WASTEFUL_STRIDE
             )
             if (within is column and strides[axis] != 1) or (is_spread and reuse >= 4):
                 copy, leading = _packed(factor, axis, self.steps[axis], node.axes)
