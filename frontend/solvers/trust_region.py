@@ -16,8 +16,6 @@ from derivant.transforms.while_loops import traced_while
 
 # With more unknowns, a sparse Jacobian is only multiplied by vectors.
 _MOST_FACTORISED = 500
-# An iteration that leaves more of the gradient than this cannot show that the minimum is reached.
-_CONVINCING = 1e-3
 
 
 class Tolerances(NamedTuple):
@@ -149,7 +147,7 @@ def minimum(
     Without `scales`, the unknowns are scaled by the columns of the Jacobian.
     """
     model = (_Iterated if f.is_sparse and x0.size > _MOST_FACTORISED else _Factorised)(f)
-    adapts = scales is None
+    adapts, least_slack = scales is None, np.clip(np.sqrt(tolerances.cost), 1e-4, 0.03)
 
     def measured(x: Any) -> _Point:
         r, J = f(x), f.jacobian(x)
@@ -177,7 +175,8 @@ def minimum(
         radii = (_minpack_radii if is_minpack else _trf_radii)(old, move, length, gain, ratio)
         point = _Point(*chosen(is_usable, there, here))
 
-        is_sure = model.is_exact | (old.slack <= _CONVINCING)
+        # A step that was solved for loosely cannot show that the minimum is reached.
+        is_sure = model.is_exact | (old.slack <= 3 * least_slack)
         is_level = is_sure & (gain < tolerances.cost * here.cost) & (ratio > 0.25)
         is_short = is_sure & (norm(wanted - here.x) < tolerances.x * (tolerances.x + norm(here.x)))
         is_flat = np.max(abs(np.where(is_free, here.gradient, 0))) < tolerances.gradient
@@ -191,7 +190,7 @@ def minimum(
             point,
             np.maximum(old.scales, np.sqrt(model.diagonal(point))) if adapts else old.scales,
             np.where(ratio < 0.25, *radii),
-            np.where(is_usable, np.clip(gain / here.cost, 1e-4, 0.1), old.slack),
+            np.where(is_usable, np.clip(gain / here.cost, least_slack, 0.1), old.slack),
             old.calls + 1,
             np.where(old.status == 0, status, old.status),
             is_rounding | is_enough | (length != length),
