@@ -120,7 +120,8 @@ def _shift(x: Tensor, axis: Axes) -> Tensor:
 
 def _finite_shift(x: Tensor, axis: Axes) -> Tensor:
     shift = _shift(x, axis)
-    return np.where(np.isfinite(shift), shift, 0)
+    # With the mark outermost, the rules for stability see that no further shift is needed.
+    return held_constant(np.where(abs(shift) < np.inf, shift, 0))
 
 
 @implements("scipy.special.logsumexp")

@@ -6,6 +6,8 @@ for NaN gets a copy of its operand in which such products are NaN wherever IEEE'
 
 from weakref import WeakKeyDictionary
 
+import numpy as np
+
 from derivant.computations import build
 from derivant.computations.evaluate import evaluate
 from derivant.computations.nodes import Gather, Map, Node, Part, Scatter, Sum, walk
@@ -14,6 +16,8 @@ from derivant.expressions.formula import Formula
 
 # None stands for the node itself, which as a value would keep its key alive.
 _copies: WeakKeyDictionary[Node, Node | None] = WeakKeyDictionary()
+# The entries of a constant up to this size are commonly read one by one, as known numbers.
+_MAX_PICKED = 2**10
 
 
 def product(a: Node, b: Node) -> Node:
@@ -28,9 +32,11 @@ def _has_dense_zeros(node: Node) -> bool:
     source = node.source if isinstance(node, Gather) else node
     if source.number is not None or not source.is_static:
         return False
-    return (
-        not any(isinstance(x, Scatter | Sum) for x in walk([source])) and not evaluate(source).all()
-    )
+    if any(isinstance(x, Scatter | Sum) for x in walk([source])):
+        return False
+    # A large array that is mostly full, such as data with a few zeros, is multiplied as it is.
+    zeros = source.size - np.count_nonzero(evaluate(source))
+    return bool(zeros >= (source.size / 2 if source.size > _MAX_PICKED else 1))
 
 
 def _unabsorbed(node: Node) -> Node:

@@ -17,7 +17,6 @@ from derivant.expressions.index import (
     clamp,
     covering,
     identity,
-    ravel,
 )
 from derivant.expressions.interning import postorder
 from derivant.expressions.tables import tabulate
@@ -154,7 +153,7 @@ class GpuFusion(Fusion):
         if not is_batch or not self._holds_product(node):
             return pieces
         point = identity(node.shape)
-        return [Piece(node, node.shape, point, ravel(point, node.shape))]
+        return [Piece(node, node.shape, point, self._flat(node, point))]
 
     def _holds_product(self, root: Node) -> bool:
         def operands(node: Node) -> list[Node]:

@@ -170,3 +170,16 @@ def test_other_uses_of_a_selection_follow_the_mask_at_hand(default_backend, f):
         np.testing.assert_allclose(
             slope(x) @ C, (f(x + 1e-6 * C) - f(x - 1e-6 * C)) / 2e-6, 1e-6, 1e-6
         )
+
+
+def test_a_test_for_nan_does_not_repeat_a_product(native_backend):
+    import scipy.special
+
+    X, W = np.maximum(np.sin(np.arange(6000)).reshape(200, 30) + 0.9, 0), np.ones((30, 20))
+
+    def work(f):
+        return sum(x.operations for x in dv.jit(f).program(W).kernels)
+
+    plain = work(lambda W: X @ W)
+    assert work(lambda W: np.where(np.isnan(X @ W), 0, X @ W)) < 1.3 * plain
+    assert work(lambda W: scipy.special.logsumexp(X @ W, 1)) < 1.7 * plain
