@@ -45,7 +45,7 @@ def _written(outputs: Sequence[Node], sparse: Sequence[bool]) -> list[Node]:
         if is_sparse:
             with span("sparsity pattern"):
                 indptr, indices, values = compress(output)
-            # Each result owns its index arrays, so the kernels copy them out too.
+            # Each result owns its index arrays, so they are outputs too.
             written += [values, Constant((), data(indices)), Constant((), data(indptr))]
         else:
             admit(output.size, output.dtype.itemsize, "This result", output)

@@ -9,7 +9,8 @@ from derivant.backends.lowering.instructions import Function
 from derivant.backends.lowering.launches import Launcher
 from derivant.backends.module import BlockView, Module
 from derivant.backends.rendering.c_family import CFamily
-from derivant.computations.nodes import Node, Variable
+from derivant.computations import build
+from derivant.computations.nodes import Constant, Node, Variable
 from derivant.expressions.errors import SourceLine
 from derivant.expressions.interning import Data
 from derivant.expressions.timing import span
@@ -18,6 +19,9 @@ from derivant.optimize.schedule.buffers import pack
 from derivant.optimize.schedule.kernel import HostCall, Kernel, Memory, operations_of
 from derivant.optimize.schedule.sentinels import with_sentinels
 from derivant.optimize.schedule.target import Target
+
+# A smaller array is copied in less time than it takes to map it and read its pages.
+_MIN_MAPPED_BYTES = 2**19
 
 
 class KernelInfo(NamedTuple):
@@ -44,8 +48,17 @@ class Generated:
         watched: Collection[int] = (),
     ) -> None:
         """The `watched` outputs will be searched for NaN, unless sentinels show there is none."""
+        patterns = {
+            k: y.array
+            for k, y in enumerate(outputs)
+            if target.maps_patterns and isinstance(y, Constant) and y.dtype.kind == "i"
+            if y.array.nbytes >= _MIN_MAPPED_BYTES
+        }
+        written = [
+            build.zeros((0,), y.dtype) if k in patterns else y for k, y in enumerate(outputs)
+        ]
         with span("schedule"):
-            plan, sentinels = with_sentinels(schedule(inputs, outputs, target), watched, target)
+            plan, sentinels = with_sentinels(schedule(inputs, written, target), watched, target)
             plan, packed = pack(plan, target.max_blocks)
         with span("lower"):
             self._launcher = (GroupLauncher if target.is_gpu else Launcher)(plan, target)
@@ -66,6 +79,7 @@ class Generated:
             packed,
             [view(x) for x in plan.addresses if isinstance(x, Data)],
             {position: [*map(view, totals)] for position, totals in sentinels.items()},
+            patterns,
         )
 
     @cached_property

@@ -1,13 +1,17 @@
 """Memory providers, which own every array that a compiled call returns or works in."""
 
 import math
+import mmap
 import os
 import sys
+import tempfile
 import threading
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Protocol
+from functools import cached_property
+from typing import IO, Protocol
 
 import numpy as np
 
@@ -62,6 +66,28 @@ class Pool:
         self.held -= size
         if not self._blocks[size]:
             del self._blocks[size]
+
+
+class Original:
+    """A large array, of which each `copy` shares the pages until someone writes to it."""
+
+    def __init__(self, array: np.ndarray) -> None:
+        self.array = array
+
+    @cached_property
+    def _file(self) -> IO[bytes]:
+        file = tempfile.TemporaryFile()  # noqa: SIM115
+        weakref.finalize(self, file.close)
+        file.write(self.array.data)
+        file.flush()
+        return file
+
+    def copy(self) -> np.ndarray:
+        try:
+            pages = mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_COPY, trackfd=False)
+        except OSError:  # A result must not depend on a disk with room.
+            return self.array.copy()
+        return np.ndarray(self.array.shape, self.array.dtype, pages)
 
 
 def _count_when_unshared() -> int:

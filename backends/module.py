@@ -104,6 +104,8 @@ class Module(NamedTuple):
     tables: Sequence[BlockView] = ()
     # For some outputs, by position: totals in the workspace that are finite only if it is.
     sentinels: Mapping[int, Sequence[BlockView]] = frozendict()
+    # Outputs that no action writes, by position, as they are always this array.
+    patterns: Mapping[int, np.ndarray] = frozendict()
 
 
 def launches(module: Module) -> list[Launch]:

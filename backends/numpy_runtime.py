@@ -1,6 +1,6 @@
 """The back end that needs no compiler: it evaluates the optimized graph with NumPy."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial, reduce
 
 import numpy as np
@@ -42,6 +42,8 @@ def in_blocks(outputs: Sequence[Node]) -> Sequence[Node]:
 
 
 class Interpreter:
+    originals: Mapping = frozendict()
+
     def __init__(self, inputs: Sequence[Variable], outputs: Sequence[Node]) -> None:
         self.inputs, self.evaluator = inputs, Evaluator(in_blocks(outputs))
         self.workspace_bytes = self.evaluator.peak_bytes

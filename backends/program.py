@@ -1,6 +1,6 @@
 """A compiled graph: arrays in, arrays and sparse matrices out."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
@@ -89,13 +89,19 @@ class Program:
     def _call(self, arrays: Sequence[np.ndarray], out: Sequence[Any] | None) -> list:
         if out is not None:
             return self._call_into(arrays, out)
-        empty = memory.results.get().empty
-        outputs = [empty(shape, dtype) for shape, dtype in self.signature.arrays]
-        self._run(arrays, outputs)
+        provider = memory.results.get()
+        originals = self.executable.originals if provider is memory.POOL else {}
+        outputs = [
+            provider.empty((0,) if k in originals else shape, dtype)
+            for k, (shape, dtype) in enumerate(self.signature.arrays)
+        ]
+        self._run(arrays, outputs, originals)
         return outputs if self._is_plain else self.results(outputs)
 
-    def _run(self, arrays: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> None:
+    def _run(self, arrays: Sequence[np.ndarray], outputs: list, originals: Mapping) -> None:
         finite = self.executable.run(arrays, outputs)
+        for position, original in originals.items():
+            outputs[position] = original.copy()
         if self.settle:
             self.settle(arrays, outputs, finite or ())
 
@@ -131,7 +137,7 @@ class Program:
             else:
                 provider = memory.results.get() if target is None else memory.POOL
                 outputs.append(provider.empty(shape, dtype))
-        self._run(arrays, outputs)
+        self._run(arrays, outputs, {})
         results = self.results(outputs)
         for target, output in zip(targets, outputs):
             if target is not None and target is not output:

@@ -1,11 +1,12 @@
 """What a back end provides."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 
 from derivant.backends.generation import Generated
+from derivant.backends.memory import Original
 from derivant.backends.module import Module
 from derivant.backends.rendering.c_family import CFamily
 from derivant.optimize.schedule.target import Target
@@ -13,6 +14,8 @@ from derivant.optimize.schedule.target import Target
 
 class Executable(Protocol):
     workspace_bytes: int
+    # Outputs that never change, by position. `run` may be given an empty array for such a one.
+    originals: Mapping[int, Original]
 
     def direct(self, watched: Collection[int]) -> Callable[..., Any] | None:
         """A function from the arguments themselves to the outputs, if there can be one.

@@ -43,6 +43,7 @@ class NativeExecutable:
         self.module, self.workspace_bytes, self._code = module, module.workspace_bytes, code
         self._entries = {x.name: code.address(x.name) for x in launches(module)}
         self._perform, self._steps = binding().perform, self._joined(module.actions)
+        self.originals = {k: memory.Original(x) for k, x in module.patterns.items()}
 
     def direct(self, watched: Collection[int]) -> Callable[..., Any] | None:
         if not all(map(_is_compiled, self.module.actions)):
@@ -75,6 +76,9 @@ class NativeExecutable:
         return steps
 
     def run(self, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> Collection[int]:
+        for position, original in self.originals.items():
+            if outputs[position].size:
+                outputs[position][...] = original.array
         workspace = memory.POOL.empty((self.workspace_bytes,), BYTE)
         blocks = [*inputs, *outputs, self.module.constants, workspace]
         if not timing.collectors:

@@ -51,5 +51,6 @@ def native_target() -> Target:
         has_fma=is_arm or "fma" in has,
         registers=32 if is_arm or has_avx512 else 16,
         pairs_vectors=True,
+        maps_patterns=True,
         has_cheap_launches=True,
     )._replace(**_cache_sizes())  # type: ignore[arg-type]

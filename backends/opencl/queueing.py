@@ -4,7 +4,7 @@ import atexit
 import contextlib
 import math
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cache, cached_property, partial
 from typing import Any
 
@@ -76,6 +76,8 @@ def _detached(call: LibraryCall) -> LibraryCall:
 
 
 class OpenCLExecutable:
+    originals: Mapping = frozendict()
+
     def __init__(self, runtime: OpenCL, module: Module, program: cl.Program) -> None:
         self.runtime, self.module = runtime, module
         self.workspace_bytes = module.workspace_bytes

@@ -28,6 +28,8 @@ class Target(NamedTuple):
     has_atomics: bool = False
     # Whether a launch costs no more than a call, so that kernels need not share one.
     has_cheap_launches: bool = False
+    # Whether the runtime hands out a large constant pattern itself, so that no kernel copies it.
+    maps_patterns: bool = False
     # How many memory blocks a launch can take, if there is a limit.
     max_blocks: int | None = None
     # Without the host's libraries, products and running sums become kernels.

@@ -62,3 +62,17 @@ def use_once(k):
 
 def test_memory_is_flat_over_discarded_functions(default_backend):
     assert growth(use_once, 250) < 2**23
+
+
+def test_large_sparse_results_own_their_patterns(native_backend):
+    size = 200_000
+    jacobian, x = dv.jacobian(lambda x: np.diff(x**2), sparse=True), np.arange(size, dtype=float)
+    columns = np.repeat(np.arange(size), 2)[1:-1]
+    first, second = jacobian(x), jacobian(x)
+    first.eliminate_zeros()
+    assert first.nnz == second.nnz - 1
+    assert np.array_equal(second.indices, columns) and np.array_equal(jacobian(x).indices, columns)
+    second.indices[:] = 0
+    assert np.array_equal(jacobian(x, out=second).indices, columns)
+    assert np.array_equal(jacobian.submit(x).result().indices, columns)
+    assert len(jacobian.program(x).kernels) == 1
