@@ -57,3 +57,11 @@ def _loop_only_where(holds: Node, node: Scan, operands: list[Node]) -> Node:
         return build.rebuild(node, operands)
     body = Body((*body.inputs, given), tuple(step), body.carries, body.sequences)
     return Scan((*operands, holds), body, node.length, node.reverse)
+
+
+def while_running(step: Sequence[Node]) -> list[Node]:
+    """The outputs in a pass that is known to run. In a batch, that says nothing of any member."""
+    marks = [x for x in walk(step) if x.function is goes_on]
+    if len(marks) != 1 or marks[0].shape:
+        return list(step)
+    return build.rewrite(step, replaced={marks[0]: Node.literal(True, BOOL)})

@@ -16,7 +16,7 @@ from .racing import race, reference_of
 FAMILIES = {"ode": (ode.JOBS, 10, 3), "pde": (pde.JOBS, 2, 1), "fits": (fits.JOBS, 5, 1)}
 
 
-TIMEOUT = 60
+TIMEOUT = 90
 
 
 def apart(function, *args):

@@ -105,7 +105,7 @@ def bratu(side=100) -> Job:
     import derivant as dv
 
     edges, h2 = differences_on_grid(side), 1 / (side + 1) ** 2
-    stiffness, guess = (edges.T @ edges).tocsc(), np.zeros(side**2)
+    stiffness, guess = (edges.T @ edges).tocsc().sorted_indices(), np.zeros(side**2)
 
     def residual(x, load):
         w = np.pad(x.reshape(side, side), 1)

@@ -21,7 +21,7 @@ from derivant.computations.nodes import (
     Variable,
     visiting,
 )
-from derivant.computations.stopping import is_running
+from derivant.computations.stopping import is_running, while_running
 from derivant.expressions.equations import invert
 from derivant.expressions.formula import BOOL, INDEX, Formula
 from derivant.expressions.index import (
@@ -126,7 +126,8 @@ def _loop(scan: Scan, fusion: Fusion, context: Context) -> list[Step]:
     """
     body, sources = scan.body, [fusion.place(operand) for operand in scan.operands]
     parts = [fusion.place(Part((scan,), k)) for k in range(len(body.outputs))]
-    carries, outputs = body.inputs[: body.carries], with_direct_reads(body.outputs)
+    step = while_running(body.outputs) if scan.length == UNBOUNDED else body.outputs
+    carries, outputs = body.inputs[: body.carries], with_direct_reads(step)
     patches = {x: patches_of(y, x) for x, y in zip(carries, outputs)}
     counter, counting = build.placeholder((), INDEX), context.buffer(1, INDEX)
     counted, done = Location(counting), lookup(counting, ZERO, max(scan.length, 1))

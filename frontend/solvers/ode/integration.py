@@ -32,7 +32,10 @@ class Options(NamedTuple):
 
 
 class State(NamedTuple):
-    """After the accepted step of signed length `taken` from `t - taken` to `t`."""
+    """After the accepted step of signed length `taken` from `t - taken` to `t`.
+
+    After a rejected step that length is 0, and only the first row of the polynomial counts.
+    """
 
     t: Any
     taken: Any
@@ -137,9 +140,9 @@ class Integration:
         # The last step lands on the end exactly, and its time keeps the derivative of the others'.
         t = np.where(is_last, frozen(self.options.end) + (state.t - frozen(state.t)), state.t + h)
         next_size = np.maximum(abs(h) * factor, np.where(is_accepted, self._least_size(t), 0.0))
-        accepted = t, h, trial.rows, np.stack([state.rows[0], *trial.polynomial]), probe
-        t, taken, rows, polynomial, probe = chosen(is_accepted, accepted, [*state[:4], state.probe])
-        trials = state.trials + 1
+        kept = state.t, 0.0, state.rows, state.probe
+        t, taken, rows, probe = chosen(is_accepted, (t, h, trial.rows, probe), kept)
+        polynomial, trials = np.stack([state.rows[0], *trial.polynomial]), state.trials + 1
         return State(t, taken, rows, polynomial, next_size, ~is_accepted, trials, probe, notes)
 
     def until(self, has_arrived: Callable[[State], Any], state: State) -> State:
@@ -157,10 +160,10 @@ class Integration:
     def value_at(self, state: State, time: Any) -> Any:
         """By the last step's interpolant."""
         fraction = np.where(state.taken == 0, 0.0, (time - state.t) / state.taken + 1)
-        value = state.polynomial[-1]
-        for k in range(self.stepper.degree)[::-1]:
-            value = value * fraction + state.polynomial[k]
-        return value
+        change = 0.0
+        for row in state.polynomial[:0:-1]:
+            change = (change + row) * fraction
+        return state.polynomial[0] + np.where(state.taken == 0, 0.0, change)
 
     def unless(self, is_lost: Any, value: Any) -> Any:
         """The value; or NaN, which is then also its derivative by each parameter."""
