@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -43,7 +43,9 @@ class NativeExecutable:
         self.module, self.workspace_bytes, self._code = module, module.workspace_bytes, code
         self._entries = {x.name: code.address(x.name) for x in launches(module)}
         self._perform, self._steps = binding().perform, self._joined(module.actions)
-        self.originals = {k: memory.Original(x) for k, x in module.patterns.items()}
+        self.originals: Mapping[int, memory.Original] = {
+            k: memory.Original(x) for k, x in module.patterns.items()
+        }
 
     def direct(self, watched: Collection[int]) -> Callable[..., Any] | None:
         if not all(map(_is_compiled, self.module.actions)):
